@@ -5,18 +5,20 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, cycle, product
 from pathlib import Path
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 FILES = 8
 ROW_GROUP = 131_072
 WIDTH = 20_000
 CARDINALITIES = np.geomspace(4, 40_000_000, 26).round().astype(np.int64)
+NULL_SHARES = (0.0, 0.03, 0.0, 0.2, 0.0, 0.03, 0.45)  # of a raw log's columns, in turn
 
 Columns = dict[str, pa.Array]
 
@@ -37,6 +39,24 @@ def _dense(rng: np.random.Generator, rows: int) -> Columns:
 def _clicks(rng: np.random.Generator, rows: int) -> Columns:
     ids = {f"id_{i}": _ids(rng, rows, size, np.int32) for i, size in enumerate(CARDINALITIES)}
     return _dense(rng, rows) | ids
+
+
+def _raw_clicks(rng: np.random.Generator, rows: int) -> Columns:
+    """Criteo's log as it is published: counts, and ids as eight hexadecimal digits."""
+    counts = {f"count_{i}": _ids(rng, rows, 4 ** (1 + i % 8), np.int32) for i in range(13)}
+    ids = {
+        f"id_{i}": _hexadecimal(_ids(rng, rows, size, np.uint32))
+        for i, size in enumerate(CARDINALITIES)
+    }
+    return {
+        name: pc.if_else(rng.random(rows) < share, None, column)
+        for (name, column), share in zip((counts | ids).items(), cycle(NULL_SHARES))
+    }
+
+
+def _hexadecimal(ids: pa.Array) -> pa.Array:
+    scrambled = (ids.to_numpy() + np.uint32(1)) * np.uint32(0x9E3779B1)
+    return pa.array(np.frombuffer(scrambled.tobytes().hex().encode(), "S8")).cast(pa.string())
 
 
 def _histories(rng: np.random.Generator, rows: int) -> Columns:
@@ -68,11 +88,36 @@ def _wide_columns(rng: np.random.Generator, rows: int) -> Columns:
     return {f"x_{i}": pa.array(rng.random(rows, np.float32)) for i in range(WIDTH)}
 
 
+def _in_row_groups(parts: Iterator[pa.Table], path: Path) -> None:
+    first = next(parts)
+    with pq.ParquetWriter(path, first.schema, compression="snappy") as writer:
+        for part in chain([first], parts):
+            writer.write_table(part)
+
+
+def _by_pyarrow(parts: Iterator[pa.Table], path: Path) -> None:
+    pq.write_table(pa.concat_tables(parts), path)
+
+
+def _by_polars(parts: Iterator[pa.Table], path: Path) -> None:
+    import polars as pl
+
+    pl.DataFrame(pa.concat_tables(parts)).rechunk().write_parquet(path)
+
+
+def _by_duckdb(parts: Iterator[pa.Table], path: Path) -> None:
+    import duckdb
+
+    duckdb.from_arrow(pa.concat_tables(parts)).write_parquet(str(path))
+
+
 @dataclass(frozen=True)
 class Table:
     name: str
     rows: int
     features: Callable[[np.random.Generator, int], Columns]
+    writer: Callable[[Iterator[pa.Table], Path], None] = _in_row_groups
+    has_time: bool = False  # a column that rises: the row's position
 
     def write(self, root: Path, scale: float = 1.0) -> Path:
         """Return the table's folder under `root`, writing it unless it is there."""
@@ -84,19 +129,17 @@ class Table:
         shutil.rmtree(unfinished, ignore_errors=True)
         unfinished.mkdir(parents=True)
         for file in range(FILES):
-            self._write_file(unfinished / f"part_{file}.parquet", rows_per_file, seed=file)
+            self.writer(self._parts(file, rows_per_file), unfinished / f"part_{file}.parquet")
         return unfinished.rename(folder)
 
-    def _write_file(self, path: Path, rows: int, seed: int) -> None:
-        rng = np.random.default_rng(seed)
-
-        def row_group(size: int) -> pa.Table:
-            label = pa.array((rng.random(size) < 0.25).astype(np.float32))
-            return pa.table(self.features(rng, size) | {"label": label})
-
-        with pq.ParquetWriter(path, row_group(1).schema, compression="snappy") as writer:
-            for start in range(0, rows, ROW_GROUP):
-                writer.write_table(row_group(min(ROW_GROUP, rows - start)))
+    def _parts(self, file: int, rows: int) -> Iterator[pa.Table]:
+        rng = np.random.default_rng(file)
+        for start in range(0, rows, ROW_GROUP):
+            size = min(ROW_GROUP, rows - start)
+            columns = self.features(rng, size)
+            if self.has_time:
+                columns["time"] = pa.array(file * rows + start + np.arange(size))
+            yield pa.table(columns | {"label": (rng.random(size) < 0.25).astype(np.float32)})
 
 
 @contextmanager
@@ -114,6 +157,17 @@ TABLES = {
         Table("clicks", 4_194_304, _clicks),
         Table("histories", 2_097_152, _histories),
         Table("multihot", 1_048_576, _multihot),
+    )
+}
+MORE_TABLES = {
+    table.name: table
+    for table in (
+        Table("raw_clicks", 2_097_152, _raw_clicks),
+        Table("clicks_polars", 4_194_304, _clicks, _by_polars),
+        Table("clicks_duckdb", 4_194_304, _clicks, _by_duckdb),
+        Table("histories_polars", 2_097_152, _histories, _by_polars),
+        Table("histories_duckdb", 2_097_152, _histories, _by_duckdb),
+        Table("sorted_log", 16_000_000, _clicks, _by_pyarrow, has_time=True),
     )
 }
 WIDE_TABLES = {
