@@ -1,6 +1,6 @@
 """Reading any rows of a piece that can only be scanned from its start."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import pyarrow as pa
 
@@ -10,10 +10,16 @@ from merlin_lite._sources.source import Source
 class Cursor:
     """Moves forward through the tables of one piece, and checks that they add up to its rows."""
 
-    def __init__(self, source: Source, piece: int, tables: Iterator[pa.Table]) -> None:
-        self._source, self._piece, self._tables = source, piece, tables
+    def __init__(
+        self, source: Source, piece: int, tables: Iterator[pa.Table], nbytes: int = 0
+    ) -> None:
+        """`nbytes` is about what `tables` holds while it is paused."""
+        self._source, self._piece, self._tables, self._nbytes = source, piece, tables, nbytes
         self._seen = 0
         self._rest: list[pa.Table] = []  # the rows that were seen but not yet asked for
+
+    def held(self) -> dict[Hashable, int]:
+        return {self: self._nbytes}
 
     def read(self, start: int, stop: int) -> pa.Table:
         """At least one row, and none before the end of the last read."""

@@ -1,9 +1,9 @@
 """Reading fields from a source in chunks of bounded size."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,20 @@ from merlin_lite._columns.arrow_types import leaves, stored_dtype
 from merlin_lite._columns.fields import Field
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._errors import DataError
-from merlin_lite._parallel.task_pool import Task
 from merlin_lite._sources.cursor import Cursor
 from merlin_lite._sources.domains import first_stray, needs_scan
-from merlin_lite._sources.reading import Chunk, Chunks, Reader, ReadOptions, Submit
+from merlin_lite._sources.kept import Memo
+from merlin_lite._sources.piece_reader import PieceReader, QueueWhole
+from merlin_lite._sources.reading import Chunk, Reader, ReadOptions
 from merlin_lite._sources.source import Source
 from merlin_lite.backends.layout import Column
 from merlin_lite.backends.protocol import Backend
-from merlin_lite.plan.gather import ROW_BITS
-from merlin_lite.plan.spans import Integers, Spans, running_total
+from merlin_lite.plan.spans import Integers, Spans
+
+# Decodes some fields of a whole piece on the host, and brings them to the back end.
+OnHost: TypeAlias = Callable[[int, Sequence[Field]], Chunk]
+# Arrow's cost per call would outweigh fewer rows.
+_LEAST_STEP = 8192
 
 
 def decoded_bytes(source: Source, field: Field) -> Integers:
@@ -48,102 +53,68 @@ def stored_bytes(source: Source, column: str) -> Integers:
 class ScannedSource(Source):
     """One whose pieces Arrow can only read from their start."""
 
+    # The most that a paused `scan` holds for each column, beside its last table.
+    scan_bytes = math.inf
+
     def reader(self, fields: Sequence[Field], backend: Backend, options: ReadOptions) -> Reader:
-        return _PieceReader(self, fields, backend, options)
+        decode = _ChunkDecoder(self, len(columns_of(fields)), backend, options)
+        whole = self.whole_decoder(backend, options, decode.whole)
+        seeks = self.seeks(fields, options)
+        return PieceReader(self.piece_rows, fields, options, decode, whole, seeks)
 
+    def seeks(self, fields: Sequence[Field], options: ReadOptions) -> bool:
+        """Whether `decoder` is likely to serve all these fields, from any row."""
+        return False
 
-# Those that are open in one piece, by the columns that they read.
-_Cursors: TypeAlias = dict[tuple[str, ...], Cursor]
-
-
-class _Queued(NamedTuple):
-    piece: int
-    rows: range
-    task: Task[Chunk]
-    cursors: _Cursors
-
-
-class _PieceReader:
-    """Cuts pieces into chunks at fixed rows, so that a read can go on where the last one ended."""
-
-    def __init__(
-        self, source: Source, fields: Sequence[Field], backend: Backend, options: ReadOptions
-    ) -> None:
-        self._decode = _ChunkDecoder(source, backend, options)
-        self._groups = [fields[group] for group in options.groups]
-        self._piece_edges = firsts = running_total(source.piece_rows)
-        steps = chunk_rows(source, options)
-        counts = -(-source.piece_rows // steps)
-        piece = np.repeat(np.arange(len(counts)), counts)
-        within = (np.arange(len(piece)) - running_total(counts)[piece]) * steps[piece]
-        self._edges = np.append(firsts[piece] + within, firsts[-1])
-        if density := options.density:
-            uneven = (Spans.between(*firsts[i : i + 2]) for i in options.uneven)
-            cuts = [own.starts[0] + density.cuts(own, options.chunk_bytes) for own in uneven]
-            self._edges = np.union1d(self._edges, np.concatenate(cuts))
-        self._last: list[_Queued | None] = [None] * len(self._groups)
-
-    def read(self, spans: Spans, submit: Submit) -> Chunks:
-        spans, numbers = spans.split(self._edges)
-        place_of = {number: i for i, number in enumerate(dict.fromkeys(numbers.tolist()))}
-        chunks = list(map(self._locate, place_of))
-        tasks = [
-            [self._queue(group, piece, rows, submit) for piece, rows in chunks]
-            for group in range(len(self._groups))
+    def whole_decoder(self, backend: Backend, options: ReadOptions, on_host: OnHost) -> QueueWhole:
+        """It is given all the pieces that one read decodes whole: with cuDF, all that fit."""
+        return lambda pieces, fields, submit: [
+            submit(partial(on_host, piece, fields), ()) for piece in pieces
         ]
-        places = np.array([place_of[number] for number in numbers.tolist()])
-        starts = (places << ROW_BITS) + spans.starts - self._edges[numbers]
-        return Spans(starts, spans.lengths), tasks
-
-    def _locate(self, chunk: int) -> tuple[int, range]:
-        piece = int(self._piece_edges.searchsorted(self._edges[chunk], side="right")) - 1
-        return piece, range(*(self._edges[chunk : chunk + 2] - self._piece_edges[piece]))
-
-    def _queue(self, group: int, piece: int, rows: range, submit: Submit) -> Task[Chunk]:
-        last, after = self._last[group], []
-        cursors: _Cursors = {}
-        if last and last.piece == piece:
-            if last.rows == rows:
-                return last.task
-            if last.rows.stop <= rows.start:
-                cursors, after = last.cursors, [last.task]
-        task = submit(partial(self._decode, piece, rows, self._groups[group], cursors), after)
-        self._last[group] = _Queued(piece, rows, task, cursors)
-        return task
 
 
 class _ChunkDecoder:
-    """Runs on the pool. It knows of no task, so that tasks and their reader form no cycle."""
+    """Runs on the pool. Arrow reads what the source's own decoder leaves."""
 
-    def __init__(self, source: Source, backend: Backend, options: ReadOptions) -> None:
+    def __init__(
+        self, source: ScannedSource, columns: int, backend: Backend, options: ReadOptions
+    ) -> None:
         self._source, self._backend, self._options = source, backend, options
-        self._decoder = source.decoder(backend, options)
+        self._decoder, self._columns = source.decoder(backend, options), columns
         self._chunk_rows = chunk_rows(source, options)
 
+    def whole(self, piece: int, fields: Sequence[Field]) -> Chunk:
+        rows = range(self._source.piece_rows[piece])
+        return self(piece, rows, fields, {}, len(rows))
+
     def __call__(
-        self, piece: int, rows: range, fields: Sequence[Field], cursors: _Cursors
+        self, piece: int, rows: range, fields: Sequence[Field], memo: Memo, step: int = 0
     ) -> Chunk:
-        served = self._decoder(piece, rows, fields)
+        served = self._decoder(piece, rows, fields, memo)
         scanned: Chunk = []
         if rest := [field for field, column in zip(fields, served, strict=True) if not column]:
             columns = tuple(columns_of(rest))
-            if columns not in cursors:
-                cursors[columns] = Cursor(self._source, piece, self._scan(piece, list(columns)))
-            table = cursors[columns].read(rows.start, rows.stop)
+            if columns not in memo:
+                step = step or min(int(self._chunk_rows[piece]), max(len(rows), _LEAST_STEP))
+                memo[columns] = self._cursor(piece, list(columns), step)
+            table = memo[columns].read(rows.start, rows.stop)
             scanned = self._backend.adopt(flatten_rows(self._source, piece, rows, table, rest))
         others = iter(scanned)
         return [column or next(others) for column in served]
 
-    def _scan(self, piece: int, columns: Sequence[str]) -> Iterator[pa.Table]:
-        if piece in self._options.uneven:
-            return self._source.trickle(piece, columns, self._options.chunk_bytes // 4)
-        return self._source.scan(piece, columns, int(self._chunk_rows[piece]))
+    def _cursor(self, piece: int, columns: Sequence[str], step: int) -> Cursor:
+        source, options = self._source, self._options
+        if piece in options.uneven:
+            tables = source.trickle(piece, columns, options.chunk_bytes // 4)
+        else:
+            tables = source.scan(piece, columns, step)
+        each = options.piece_bytes[piece] / self._columns
+        held = min(each, source.scan_bytes + each * step / source.piece_rows[piece])
+        return Cursor(source, piece, tables, int(held * len(columns)))
 
 
 def chunk_rows(source: Source, options: ReadOptions) -> Integers:
-    """How many of each piece's average rows make a chunk."""
-    fraction = np.minimum(1, options.chunk_bytes / np.maximum(1, options.piece_bytes))
-    return np.asarray(np.maximum(1, source.piece_rows * fraction), np.int64)
+    return options.chunk_rows(source.piece_rows)
 
 
 def columns_of(fields: Sequence[Field]) -> list[str]:

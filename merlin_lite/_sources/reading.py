@@ -4,8 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+import numpy as np
+
 from merlin_lite._columns.fields import Field
 from merlin_lite._parallel.task_pool import Task
+from merlin_lite._sources.kept import Memo
 from merlin_lite.backends.layout import Column
 from merlin_lite.plan.budget import Density
 from merlin_lite.plan.spans import Integers, Spans
@@ -14,8 +17,8 @@ from merlin_lite.plan.spans import Integers, Spans
 Chunk: TypeAlias = list[Column]
 # Queues the decoding of a chunk, to start after some others.
 Submit: TypeAlias = Callable[[Callable[[], Chunk], Sequence[Task[Chunk]]], Task[Chunk]]
-# Given a piece, rows of it and fields: each field's column, or None if Arrow is to read it.
-Decoder: TypeAlias = Callable[[int, range, Sequence[Field]], Sequence[Column | None]]
+# Given a piece, rows of it, fields and a memo: each field's column, or None if Arrow is to read it.
+Decoder: TypeAlias = Callable[[int, range, Sequence[Field], Memo], Sequence[Column | None]]
 # The addresses of some rows, and the tasks that make their chunks: by group, then by chunk.
 Chunks: TypeAlias = tuple[Spans, list[list[Task[Chunk]]]]
 
@@ -30,6 +33,14 @@ class ReadOptions:
     # The pieces whose rows cannot be sized by their average, and where the bytes lie if any are.
     uneven: Collection[int] = ()
     density: Density | None = None
+    # The most that cursors, dictionaries and whole pieces hold between reads, though one run may
+    # always keep its cursors. If negative, as much as two chunks.
+    cursor_bytes: int = -1
+
+    def chunk_rows(self, piece_rows: Integers) -> Integers:
+        """How many of each piece's average rows make a chunk."""
+        fraction = np.minimum(1, self.chunk_bytes / np.maximum(1, self.piece_bytes))
+        return np.asarray(np.maximum(1, piece_rows * fraction), np.int64)
 
 
 class Reader(Protocol):

@@ -77,7 +77,7 @@ class Source(ABC):
 
     def decoder(self, backend: Backend, options: ReadOptions) -> Decoder:
         """A reader's faster way than `scan`, for the pieces and fields that have one."""
-        return lambda piece, rows, fields: [None] * len(fields)
+        return lambda piece, rows, fields, memo: [None] * len(fields)
 
     def fingerprint_of(self, pieces: Sequence[int]) -> str:
         """That of a source with only these pieces, which have rows, where files can be added."""

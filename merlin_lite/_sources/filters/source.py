@@ -20,7 +20,8 @@ from merlin_lite._sources.filters.pruning import judge
 from merlin_lite._sources.filters.tree import Reference, parse
 from merlin_lite._sources.hive import FolderKeys
 from merlin_lite._sources.memory import MemorySource
-from merlin_lite._sources.reader import ScannedSource
+from merlin_lite._sources.piece_reader import QueueWhole
+from merlin_lite._sources.reader import OnHost, ScannedSource
 from merlin_lite._sources.reading import Decoder, ReadOptions
 from merlin_lite._sources.source import Bounds, Source, digest_of
 from merlin_lite._storage.files import File
@@ -105,6 +106,14 @@ class FilteredSource(ScannedSource):
         whole = self.unfiltered.decoder(backend, options)
         thinned = super().decoder(backend, options)
         return lambda piece, *rest: (whole if self.is_whole[piece] else thinned)(piece, *rest)
+
+    def whole_decoder(self, backend: Backend, options: ReadOptions, on_host: OnHost) -> QueueWhole:
+        assert isinstance(self.unfiltered, ScannedSource)
+        whole = self.unfiltered.whole_decoder(backend, options, on_host)
+        thinned = super().whole_decoder(backend, options, on_host)
+        return lambda pieces, *rest: [
+            (whole if self.is_whole[piece] else thinned)([piece], *rest)[0] for piece in pieces
+        ]
 
     def bounds(self, piece: int, leaf: Leaf) -> Bounds | None:
         return self.unfiltered.bounds(piece, leaf) if self.is_whole[piece] else None

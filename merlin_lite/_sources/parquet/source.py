@@ -13,10 +13,10 @@ from merlin_lite._columns.row_sizes import joined
 from merlin_lite._columns.unify import unify_schemas
 from merlin_lite._errors import DataError
 from merlin_lite._parallel.threads import map_all
-from merlin_lite._sources.domains import needs_scan
 from merlin_lite._sources.files import FileSource, TableFile
 from merlin_lite._sources.hive import FolderKeys, folder_key
-from merlin_lite._sources.parquet.cudf import decode_with_cudf
+from merlin_lite._sources.kept import Memo
+from merlin_lite._sources.parquet.cudf_pieces import CudfPieces
 from merlin_lite._sources.parquet.footer import (
     FileSchema,
     FooterCache,
@@ -28,7 +28,8 @@ from merlin_lite._sources.parquet.page_decoder.columns import decode_pages
 from merlin_lite._sources.parquet.pages import page_bytes
 from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._sources.parquet.statistics import chunk_bounds
-from merlin_lite._sources.reader import flatten_rows
+from merlin_lite._sources.piece_reader import QueueWhole
+from merlin_lite._sources.reader import OnHost, flatten_rows
 from merlin_lite._sources.reading import Decoder, ReadOptions
 from merlin_lite._sources.source import Bounds, blaming, digest_of
 from merlin_lite._storage.files import LocalFile
@@ -45,6 +46,7 @@ _STEP_ROWS, _STEP_BYTES = 32, 16_384
 
 class ParquetSource(FileSource):
     decodes_on_gpu = True
+    scan_bytes = 9 << 18  # a dictionary, a page and a buffer
 
     def __init__(self, found: Sequence[Found], wanted: Sequence[str] | None) -> None:
         self.is_remote = not isinstance(found[0].file, LocalFile)
@@ -73,6 +75,11 @@ class ParquetSource(FileSource):
         if options.decoder == "arrow":
             return super().decoder(backend, options)
         return partial(self._decode, backend, options)
+
+    def whole_decoder(self, backend: Backend, options: ReadOptions, on_host: OnHost) -> QueueWhole:
+        if options.use_cudf:
+            return CudfPieces(self, self.row_group, on_host).queue
+        return super().whole_decoder(backend, options, on_host)
 
     def whole_reads(self, piece: int, column: str) -> Iterator[int]:
         with blaming(self.describe(piece)):
@@ -182,17 +189,14 @@ class ParquetSource(FileSource):
         piece: int,
         rows: range,
         fields: Sequence[Field],
+        memo: Memo,
     ) -> list[Column | None]:
         if len(rows) < self.piece_rows[piece]:
             return [None] * len(fields)
-        # Ids that have to be scanned stay on the host until they have been.
-        on_gpu = [f for f in fields if options.use_cudf and not needs_scan(f, self, piece)]
+        decoded: dict[Field, Column] = {}
         with blaming(self.describe(piece)):
-            group = self.row_group(piece)
-            decoded = decode_with_cudf(group, on_gpu) if on_gpu else {}
-            rest = [field for field in fields if not decoded.get(field)]
-            arrays = decode_pages(group, rest, only_if_faster=options.decoder != "pages")
-        if served := [field for field in rest if field.name in arrays]:
+            arrays = decode_pages(self.row_group(piece), fields, options.decoder != "pages")
+        if served := [field for field in fields if field.name in arrays]:
             columns = flatten_rows(self, piece, rows, pa.table(arrays), served)
             decoded.update(zip(served, backend.adopt(columns), strict=True))
         return [decoded.get(field) for field in fields]
