@@ -31,7 +31,11 @@ class Decoding:
         return Supply(addresses, self._groups, tasks)
 
     def _submit(
-        self, room: Task[None], decode: Callable[[], Chunk], after: Sequence[Task[Chunk]]
+        self,
+        room: Task[None],
+        decode: Callable[[], Chunk],
+        after: Sequence[Task[Chunk]],
+        urgent: bool = False,
     ) -> Task[Chunk]:
         meter = self._resources.meter
 
@@ -39,4 +43,4 @@ class Decoding:
             columns = decode()
             return Metered(columns, sum(column.nbytes for column in columns), meter)
 
-        return self._resources.submit("decode", work, [room, *after])
+        return self._resources.submit("gather" if urgent else "decode", work, [room, *after])

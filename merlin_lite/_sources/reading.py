@@ -15,12 +15,20 @@ from merlin_lite.plan.spans import Integers, Spans
 
 # Some fields of some rows, in the back end's memory.
 Chunk: TypeAlias = list[Column]
-# Queues the decoding of a chunk, to start after some others.
-Submit: TypeAlias = Callable[[Callable[[], Chunk], Sequence[Task[Chunk]]], Task[Chunk]]
 # Given a piece, rows of it, fields and a memo: each field's column, or None if Arrow is to read it.
 Decoder: TypeAlias = Callable[[int, range, Sequence[Field], Memo], Sequence[Column | None]]
 # The addresses of some rows, and the tasks that make their chunks: by group, then by chunk.
 Chunks: TypeAlias = tuple[Spans, list[list[Task[Chunk]]]]
+
+
+class Submit(Protocol):
+    def __call__(
+        self, work: Callable[[], Chunk], after: Sequence[Task[Chunk]], /, urgent: bool = False
+    ) -> Task[Chunk]:
+        """Queue the making of a chunk. `urgent` work frees memory, and goes before decoding.
+
+        Under a row selection, `work` runs even if one of `after` has raised `DataError`.
+        """
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class ReadOptions:
     # The most that cursors, dictionaries and whole pieces hold between reads, though one run may
     # always keep its cursors. If negative, as much as two chunks.
     cursor_bytes: int = -1
+    epoch: int = 0
 
     def chunk_rows(self, piece_rows: Integers) -> Integers:
         """How many of each piece's average rows make a chunk."""

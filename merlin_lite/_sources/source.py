@@ -51,6 +51,15 @@ class Source(ABC):
     decodes_on_gpu = False
     # Whether reading is mostly waiting, so that more threads than cores pay.
     is_remote = False
+    # Into how many equal stretches a shuffle must cut the rows, for every batch to be typical.
+    least_lanes = 1
+    # Whether the rows depend on `ReadOptions.epoch`. Their number never does.
+    changes_with_epoch = False
+
+    @property
+    def rows_read(self) -> Integers:
+        """How many rows are decoded to get each piece's."""
+        return self.piece_rows
 
     @abstractmethod
     def scan(self, piece: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.Table]:

@@ -9,10 +9,10 @@ import numpy as np
 from merlin_lite._columns.arrow_types import leaves
 from merlin_lite._columns.row_sizes import table_bytes, varying
 from merlin_lite._errors import DataError
-from merlin_lite._sources.filters.source import FilteredSource
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.reader import stored_bytes
 from merlin_lite._sources.source import Source
+from merlin_lite._sources.views.selected import SelectedSource
 from merlin_lite.plan.budget import MIB
 
 # What a page may take whatever the limit.
@@ -24,8 +24,8 @@ class UnevenPieces:
 
     def __init__(self, source: Source, columns: Sequence[str], slack: int, limit: int) -> None:
         has_rows = source.piece_rows > 0
-        if isinstance(source, FilteredSource):  # the rows that it drops are decoded too
-            columns, source = source.columns_read(columns), source.unfiltered
+        if isinstance(source, SelectedSource):  # the rows that it drops are decoded too
+            source = source.base
         self._source, self._columns, self._slack = source, varying(source.schema, columns), slack
         self._limit = max(limit, _USUAL_READ)
         self._most = np.zeros_like(source.piece_rows)

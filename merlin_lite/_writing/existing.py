@@ -4,10 +4,10 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from merlin_lite._sources.filters.source import FilteredSource
 from merlin_lite._sources.hive import folder_key
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.source import Source
+from merlin_lite._sources.views.selected import SelectedSource
 from merlin_lite._storage.files import File
 from merlin_lite._storage.globs import is_side_file
 from merlin_lite._storage.signs import CONVERSIONS, TABLES, UNFINISHED, Signs
@@ -95,7 +95,7 @@ def refuse_own_source(root: str, source: Source) -> None:
                 f"{root} holds {file.name}, which this dataset is read from. Write to another "
                 "folder."
             )
-    files = source.unfiltered if isinstance(source, FilteredSource) else source
+    files = source.base if isinstance(source, SelectedSource) else source
     for folder in files.whole_folders if isinstance(files, ParquetSource) else ():
         above = join(_place(folder), "")
         between = inside.removeprefix(above).split("/")

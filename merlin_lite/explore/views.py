@@ -10,7 +10,6 @@ from merlin_lite._display.spelling import spell_bytes
 from merlin_lite._epochs.iterator import Engine
 from merlin_lite._errors import DeviceError
 from merlin_lite._pipeline.contents import batch_keys
-from merlin_lite._sources.filters.source import FilteredSource
 from merlin_lite._sources.identity import Data
 from merlin_lite._sources.ipc import IpcSource
 from merlin_lite._sources.memory import MemorySource
@@ -18,6 +17,7 @@ from merlin_lite._sources.nulls import missing_values
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.reader import decoded_bytes
 from merlin_lite._sources.source import Source
+from merlin_lite._sources.views.selected import SelectedSource
 from merlin_lite._storage.files import File
 from merlin_lite._transforms.nodes import Node
 from merlin_lite.backends.devices import settle_device
@@ -40,8 +40,8 @@ def dataset_html(data: Data, device: torch.device | None) -> str:
         for reader, size in zip(readers, sizes, strict=True)
     ]
     facts = {"rows": f"{data.rows:,}", "columns": f"{len(readers):,}"}
-    if isinstance(source, FilteredSource):
-        source = source.unfiltered
+    if isinstance(source, SelectedSource):
+        source = source.base
         facts["rows"] += f" of {source.piece_rows.sum():,}"
     files = [file for file, _ in source.pieces_by_file()]
     facts |= _storage(source, files)

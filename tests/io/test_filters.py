@@ -16,11 +16,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from merlin_lite import CheckpointError, DataError, Dataset, Loader
-from merlin_lite._sources.filters import source as filtered
 from merlin_lite._sources.filters.tree import Call, Reference, parse
 from merlin_lite._sources.memory import MemorySource
-from merlin_lite._sources.parquet import source as parquet
+from merlin_lite._sources.parquet import cudf_pieces as parquet
 from merlin_lite._sources.parquet.row_group import RowGroup
+from merlin_lite._sources.views import selected
 from tests.support import batch_ids, flat, numbered_table, read_columns, write_layout
 
 field = pc.field
@@ -84,14 +84,14 @@ def test_a_filtered_frame_stays_in_memory(target):
     assert sorted(flat(batch_ids(Loader(dataset, 8, shuffle=True)))) == list(range(1, 50, 2))
 
 
-def test_cudf_decodes_the_row_groups_that_pass_whole(gpu_target, tmp_path, monkeypatch):
+def test_cudf_decodes_the_row_groups_with_rows_that_pass(gpu_target, tmp_path, monkeypatch):
     pieces, decode = [], parquet.decode_with_cudf
     monkeypatch.setattr(
         parquet, "decode_with_cudf", lambda *a: pieces.append(a[0].index) or decode(*a)
     )
     dataset = gpu_target.dataset(write_layout(tmp_path, [[10] * 4]), filters=[("id", ">", 14)])
     assert flat(batch_ids(Loader(dataset, 8))) == list(range(15, 40))
-    assert sorted(pieces) == ([2, 3] if gpu_target.decoder == "cudf" else [])
+    assert sorted(pieces) == ([1, 2, 3] if gpu_target.decoder == "cudf" else [])
 
 
 def test_pyarrow_still_pickles_expressions_as_the_parser_expects():
@@ -296,7 +296,7 @@ def test_a_column_that_some_files_lack_is_null_there(tmp_path):
 
 
 def test_a_giant_row_group_is_read_in_batches_however_few_rows_pass(tmp_path, scans, monkeypatch):
-    monkeypatch.setattr(filtered, "_BATCH_VALUES", 1000)
+    monkeypatch.setattr(selected, "_BATCH_VALUES", 1000)
     assert kept(write_layout(tmp_path, [[5000]]), [("id", "in", [3, 4998])]) == [3, 4998]
     assert [rows for *_, rows in scans] == [1000] * 10
 
@@ -334,7 +334,7 @@ def test_checkpoints_follow_the_rows_that_are_kept(tmp_path, in_memory):
 def test_the_fingerprint_does_not_depend_on_how_rows_were_counted(tmp_path, monkeypatch):
     write_layout(tmp_path, [[30, 30, 30]])
     pruned = Dataset(tmp_path, filters=field("id") > 40)._data.source.fingerprint()
-    monkeypatch.setattr(filtered, "_BATCH_VALUES", 7)
+    monkeypatch.setattr(selected, "_BATCH_VALUES", 7)
     assert Dataset(tmp_path, filters=field("id") + 1 > 41)._data.source.fingerprint() == pruned
 
 

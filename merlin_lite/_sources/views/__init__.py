@@ -1,0 +1,1 @@
+"""Sources made of other sources: chosen rows, changed columns and mixes."""
