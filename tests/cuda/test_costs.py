@@ -78,7 +78,7 @@ def test_only_a_windows_allocations_grow_with_its_columns(tmp_path, decoder):
     (narrow, _), (wide, _) = (cost(write(tmp_path, copies), decoder) for copies in (1, 21))
     assert wide._replace(allocations=0) == narrow._replace(allocations=0)
     assert narrow.launches <= 7
-    assert narrow.syncs <= 2
+    assert narrow.syncs <= 2 + (decoder == "cudf")
     assert narrow.allocations <= 30
     # One for each tensor. cuDF makes its own, which are then copied into torch's memory.
     assert wide.allocations - narrow.allocations == 20 * 3 * (3 if decoder == "cudf" else 1)
@@ -97,7 +97,7 @@ def test_every_window_costs_the_same(tmp_path, decoder):
     ("decoder", "transforms", "launches", "waits"),
     [
         ("arrow", "none", 6, 2),
-        ("cudf", "none", 7, 2),
+        ("cudf", "none", 7, 3),
         ("arrow", "truncate", 6, 2),
         ("arrow", "stack", 7, 2),
         ("arrow", "embed", 9, 2),
@@ -107,7 +107,7 @@ def test_every_window_costs_the_same(tmp_path, decoder):
 def test_what_a_window_costs(
     tmp_path, monkeypatch, batch_size, decoder, transforms, launches, waits
 ):
-    """The figures in docs/devices.md. One of the waits is for the decoded row group."""
+    """The figures in docs/devices.md. One wait is for the row group, one for cuDF's checks."""
     monkeypatch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
     options = {"shuffle_window": ROWS, "transforms": TRANSFORMS[transforms]}
     three, _ = cost(write(tmp_path, rows=3 * ROWS), decoder, batch_size, **options)

@@ -115,7 +115,7 @@ def test_cudf_is_given_only_the_columns_and_row_group_that_it_decodes(tmp_path, 
         source = pylibcudf.io.SourceInfo
         monkeypatch.setattr(pylibcudf.io, "SourceInfo", lambda s: given.extend(s) or source(s))
         list(Loader(dataset, 100, threads=1))
-    excerpts = [pq.ParquetFile(pa.BufferReader(data)) for data in given]
+    excerpts = [pq.ParquetFile(pa.BufferReader(data.getbuffer())) for data in given]
     assert [excerpt.num_row_groups for excerpt in excerpts] == [1, 1, 1]
     assert not any(e.metadata.row_group(0).column(0).has_offset_index for e in excerpts)
     found = pa.concat_tables(excerpt.read() for excerpt in excerpts)

@@ -10,7 +10,6 @@ import torch
 
 from merlin_lite import Dataset, EmbeddingOperator, Loader, Padding, Stack
 from tests.simulator import Machine
-from tests.support import ROOT
 
 TRANSFORMS = [
     EmbeddingOperator(np.arange(400, dtype=np.float32).reshape(-1, 4), "id"),
@@ -54,8 +53,10 @@ def test_kernels_loop_over_what_lies_beyond_a_small_grid(gpu_target, tmp_path, m
     check_against_the_host(gpu_target, tmp_path / "a.parquet", rows=4_001)
     if Machine.active and gpu_target.decoder == "cudf":
         # This is the test that runs under compute-sanitizer, so it must leave no kernel out.
-        source = (ROOT / "merlin_lite/backends/cuda/kernels.cu").read_text()
-        assert set(Machine.active.kernels) == set(re.findall(r"(?m)^KERNEL\((\w+)", source))
+        from merlin_lite.backends.cuda.gpu import kernel_source
+
+        kernels = re.findall(r"(?m)^KERNEL\((\w+)", kernel_source())
+        assert set(Machine.active.kernels) == set(kernels)
 
 
 @pytest.mark.gpu

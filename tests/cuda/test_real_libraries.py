@@ -17,8 +17,7 @@ import torch
 from torch.utils.dlpack import DLDeviceType
 
 from merlin_lite import Dataset
-from merlin_lite._sources.parquet.cudf import excerpt
-from tests.conftest import ROOT
+from merlin_lite._sources.parquet.cudf import excerpt, stored_as
 from tests.cuda.test_cudf_decoder import mixed_table
 from tests.simulator import simulate
 from tests.simulator.libraries import CUDF_MODULES, CUPY_MODULES, TORCH_PATCHES
@@ -241,6 +240,8 @@ def test_reader_options_accept_and_refuse_alike():
 
 @pytest.mark.parametrize("use_dictionary", [False, True])
 def test_libcudf_understands_the_footer_of_an_excerpt(tmp_path, use_dictionary):
+    from merlin_lite.backends.cuda.cudf_decoder import _Lent
+
     def chunks(data, row_group):
         source = real("pylibcudf.io.SourceInfo")([data])
         (footer,) = real("pylibcudf.io.parquet_metadata.read_parquet_footers")(source)
@@ -252,22 +253,28 @@ def test_libcudf_understands_the_footer_of_an_excerpt(tmp_path, use_dictionary):
 
     path = tmp_path / "a.parquet"
     pq.write_table(mixed_table(250), path, row_group_size=100, use_dictionary=use_dictionary)
-    data = excerpt(Dataset(path)._data.source.row_group(2), ["nested", "flag", "id"])
-    whole = chunks(path.read_bytes(), 2)[1]
-    leaves = ["nested.list.element.list.element", "flag", "id"]
-    assert chunks(data, 0) == (50, {leaf: whole[leaf] for leaf in leaves})
+    opened = Dataset(path)._data
+    groups = [opened.source.row_group(piece) for piece in (2, 0)]
+    wanted = opened.leaves(["nested", "flag", "id", "text"])
+    data = _Lent(excerpt(groups, {leaf.name: stored_as(groups, leaf) for leaf in wanted}))
+    leaves = ["nested.list.element.list.element", "flag", "id", "text"]
+    for place, group in enumerate(groups):
+        whole = chunks(path.read_bytes(), group.index)[1]
+        assert chunks(data, place) == (150, {leaf: whole[leaf] for leaf in leaves})
 
     source = real("pylibcudf.io.SourceInfo")([data])
     schema = real("pylibcudf.io.parquet_metadata.read_parquet_metadata")(source).schema()
-    types = {name: kind.id().name for name, kind in schema.column_types().items()}
-    assert types == {"nested": "LIST", "flag": "BOOL8", "id": "UINT16"}
+    types = [(name, kind.id().name) for name, kind in schema.column_types().items()]
+    assert types == [("nested", "LIST"), ("flag", "BOOL8"), ("id", "UINT16"), ("text", "STRING")]
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
 def test_the_kernels_compile_and_spill_no_registers(architecture):
     from cuda.bindings import nvrtc
 
-    source = (ROOT / "merlin_lite/backends/cuda/kernels.cu").read_bytes()
+    from merlin_lite.backends.cuda.gpu import kernel_source
+
+    source = kernel_source().encode()
     options = [b"--std=c++17", f"-arch={architecture}".encode(), b"--ptxas-options=-v"]
     options += [b"-ftz=true", b"--device-as-default-execution-space"]  # as CuPy adds
     _, program = nvrtc.nvrtcCreateProgram(source, b"kernels.cu", 0, [], [])

@@ -70,4 +70,4 @@ def test_statistics_spare_the_scan(write, monkeypatch, values, statistics):
         for device in ("cpu", 0):
             dataset = Dataset(path, schema=schema(max=3), device=device)
             assert read_columns(Loader(dataset, 3)) == {"a": values}
-        assert (len(scans), len(machine.parquet_reads)) == ((0, 1) if statistics else (2, 0))
+        assert (len(scans), len(machine.parquet_reads)) == (0 if statistics else 1, 1)

@@ -1,68 +1,156 @@
-"""Which columns of a row group cuDF can decode, and having it do so."""
+"""Which columns cuDF can decode, and having it do so for many row groups at once."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
+from merlin_lite._columns.arrow_types import Leaf, is_bytes, stored_dtype
+from merlin_lite._columns.encoders import Hash
 from merlin_lite._columns.fields import Field
-from merlin_lite._sources.parquet.excerpt import ColumnChunk
+from merlin_lite._sources.parquet.excerpt import Branch, ColumnChunk, assemble
 from merlin_lite._sources.parquet.footer import leaf_key
 from merlin_lite._sources.parquet.footer_checks import parquet_schema
 from merlin_lite._sources.parquet.pages import verify_pages
 from merlin_lite._sources.parquet.row_group import Fetched, RowGroup
-from merlin_lite._sources.reader import columns_of
+from merlin_lite._sources.source import blaming
 from merlin_lite.backends.layout import Column
+from merlin_lite.plan.spans import running_total
+
+if TYPE_CHECKING:
+    from merlin_lite.backends.cuda.conversions import Request
 
 # Not LZ4: pyarrow gives one name to the codec that cuDF reads and to the one that it does not.
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI"}
 _MOST_VALUES = 2**31 - 1
 
-
-def decode_with_cudf(group: RowGroup, fields: Sequence[Field]) -> dict[Field, Column | None]:
-    """A field that gets no column has to go through Arrow."""
-    from merlin_lite.backends.cuda.cudf_decoder import Request, read_parquet
-
-    served = [field for field in fields if _can_decode(group, field)]
-    if not served:
-        return {}
-    requests = [Request(field.name, field.layout, field.null_value) for field in served]
-    columns = read_parquet(excerpt(group, columns_of(served)), group.rows, requests)
-    return dict(zip(served, columns, strict=True))
+# Whole row groups that make one chunk.
+Groups: TypeAlias = Sequence[RowGroup]
 
 
-def excerpt(group: RowGroup, columns: Sequence[str]) -> bytes:
-    """A file with just these columns, of one leaf each. Their checksums have been verified."""
-    ranges = group.byte_ranges(*columns)
-    described, fetched, chunks = (
-        group.footer.row_group(group.index),
-        Fetched(group.file, ranges),
-        [],
+class Stored(NamedTuple):
+    """How a column is stored. One file can hold the row groups that agree on it."""
+
+    branch: Branch
+    type: pa.DataType  # of its leaf
+
+
+def decode_with_cudf(parts: Sequence[Groups], fields: Sequence[Field]) -> list[list[Column | None]]:
+    """Each part's columns, from one call for all the parts that are stored alike.
+
+    The host has to decode a field that gets no column. That is also how a bad value is reported.
+    """
+    wanted = list(filter(_can_convert, fields))
+    alike: dict[tuple[Stored | None, ...], list[int]] = {}
+    for place, part in enumerate(parts):
+        alike.setdefault(tuple(stored_as(part, field.leaf) for field in wanted), []).append(place)
+    found: list[dict[Field, Column | None]] = [{} for _ in parts]
+    for ways, places in alike.items():
+        if served := {field: way for field, way in zip(wanted, ways, strict=True) if way}:
+            decoded = _decode([parts[place] for place in places], served)
+            for place, columns in zip(places, decoded, strict=True):
+                found[place] = dict(zip(served, columns, strict=True))
+    return [list(map(columns.get, fields)) for columns in found]
+
+
+def stored_as(groups: Groups, leaf: Leaf) -> Stored | None:
+    """None unless cuDF can read the leaf in all these row groups together."""
+    ways = {_stored_in(group, leaf) for group in groups}
+    if len(ways) > 1 or None in ways or _entries(groups, leaf.column) > _MOST_VALUES:
+        return None
+    return ways.pop()
+
+
+def excerpt(groups: Groups, columns: dict[str, Stored]) -> npt.NDArray[np.uint8]:
+    """A file with just these columns. Their checksums have been verified."""
+    branches = [stored.branch for stored in columns.values()]
+    return assemble(branches, [(group.rows, _chunks(group, list(columns))) for group in groups])
+
+
+def place_of(groups: Groups) -> str:
+    first, last = (f"row group {own.index} of {own.file.name}" for own in (groups[0], groups[-1]))
+    return first if len(groups) == 1 else f"{first} to {last}"
+
+
+def _decode(parts: Sequence[Groups], served: dict[Field, Stored]) -> list[list[Column | None]]:
+    from merlin_lite.backends.cuda.conversions import Part
+    from merlin_lite.backends.cuda.cudf_decoder import read_parquet
+
+    columns = {field.leaf.column: stored for field, stored in served.items()}
+    places = {name: place for place, name in enumerate(columns)}
+    requests = [_request(field, places[field.leaf.column], way) for field, way in served.items()]
+    edges = running_total([sum(group.rows for group in part) for part in parts]).tolist()
+    entries = np.array([[_entries(part, name) for name in columns] for part in parts])
+    cut = list(map(Part, map(range, edges, edges[1:]), entries.tolist()))
+    if entries.sum(0).max() <= _MOST_VALUES:
+        data = excerpt([group for part in parts for group in part], columns)
+        with blaming(place_of(parts[0])) if len(parts) == 1 else suppress(OSError):
+            return read_parquet(data, requests, cut)
+        del data
+    # They are too much for one call, or it has yet to be found which of them is damaged.
+    half = len(parts) // 2
+    return _decode(parts[:half], served) + _decode(parts[half:], served)
+
+
+def _request(field: Field, column: int, stored: Stored) -> "Request":
+    from merlin_lite.backends.cuda.conversions import Request
+
+    largest_id = field.encoder._largest_id if isinstance(field.encoder, Hash) else 0
+    dtypes: list[np.dtype[Any]] = [field.stored, *field.via, field.layout.dtype]
+    decoded, depth = stored_dtype(stored.type), field.layout.depth
+    return Request(column, decoded, depth, largest_id, field.null_value, dtypes, field.domain)
+
+
+def _chunks(group: RowGroup, columns: Sequence[str]) -> list[ColumnChunk]:
+    with blaming(place_of([group])):
+        ranges = group.byte_ranges(*columns)
+        described, fetched = group.footer.row_group(group.index), Fetched(group.file, ranges)
+        chunks = []
+        for name, (start, stop) in zip(columns, ranges, strict=True):
+            (leaf,), data = group.schema.chunks[name], fetched.between(start, stop)
+            verify_pages(data)
+            description = group.cached.excerpts.description(group.index, leaf)
+            first_data_page = described.column(leaf).data_page_offset - start
+            chunks.append(ColumnChunk(description, data, first_data_page))
+        return chunks
+
+
+def _entries(groups: Groups, column: str) -> int:
+    chunks = (g.footer.row_group(g.index).column(g.schema.chunks[column][0]) for g in groups)
+    return sum(max(0, chunk.num_values) for chunk in chunks)
+
+
+def _can_convert(field: Field) -> bool:
+    """Whether this is numbers, bools or hashed keys, or ragged lists of them."""
+    is_hashed = isinstance(field.encoder, Hash)
+    return (
+        (is_hashed or (field.encoder is None and _is_number(field.leaf.type)))
+        and set(field.leaf.lengths) <= {None}
+        and (field.domain is None or field.domain[1] >= 0)
     )
-    for name, (start, stop) in zip(columns, ranges, strict=True):
-        (leaf,), data = group.schema.chunks[name], fetched.between(start, stop)
-        verify_pages(data)
-        chunks.append(ColumnChunk(leaf, data, described.column(leaf).data_page_offset - start))
-    return group.cached.excerpts.of(group.index, group.rows, chunks)
 
 
-def _can_decode(group: RowGroup, field: Field) -> bool:
-    """Whether this is numbers or bools, or ragged lists of them, wanted as they are stored."""
-    leaf, index = field.leaf, group.schema.chunk_of.get(leaf_key(field.leaf))
+def _stored_in(group: RowGroup, leaf: Leaf) -> Stored | None:
+    index = group.schema.chunk_of.get(leaf_key(leaf))
     # cuDF reads a dot in a name as a step into a struct.
-    if index is None or "." in leaf.name or field.encoder or set(leaf.lengths) - {None}:
-        return False
+    if index is None or "." in leaf.name:
+        return None
     kind = group.schema.leaves[index].type
     chunk = group.footer.row_group(group.index).column(index)
-    return (
-        (pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()))
-        and kind == leaf.type
-        and field.stored == field.layout.dtype
-        and not field.via
+    is_readable = (
+        (_is_number(kind) or (is_bytes(kind) and chunk.physical_type == "BYTE_ARRAY"))
         and chunk.compression in _CODECS
-        and chunk.num_values <= _MOST_VALUES
         and not _has_bit_packed_levels(group, index, chunk.encodings)
         and not _is_legacy_nested_list(len(leaf.lengths), chunk.path_in_schema)
     )
+    return Stored(group.cached.excerpts.branch(index), kind) if is_readable else None
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64())
 
 
 def _is_legacy_nested_list(depth: int, path: str) -> bool:

@@ -1,36 +1,84 @@
-"""Queueing whole row groups for cuDF."""
+"""Queueing whole row groups for cuDF, many to a call."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from merlin_lite._columns.fields import Field
 from merlin_lite._parallel.task_pool import Task
-from merlin_lite._sources.domains import needs_scan
 from merlin_lite._sources.parquet.cudf import decode_with_cudf
 from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._sources.reader import OnHost
-from merlin_lite._sources.reading import Chunk, Submit
+from merlin_lite._sources.reading import Chunk, ReadOptions, Submit
 from merlin_lite._sources.source import Source, blaming
+from merlin_lite.backends.layout import Column
+
+# A few, so that files are read while the GPU decodes. More would only make each call smaller.
+_CALLS_AT_ONCE = 4
+# libcudf's peak is twice its result, and the copy in torch's memory is a third.
+_COPIES = 3
+# Enough to fill a GPU.
+_MOST_CALL_BYTES = 512 << 20
 
 
-@dataclass(frozen=True)
 class CudfPieces:
-    source: Source
-    row_group: Callable[[int], RowGroup]
-    on_host: OnHost
+    def __init__(
+        self,
+        source: Source,
+        row_group: Callable[[int], RowGroup],
+        options: ReadOptions,
+        on_host: OnHost,
+    ) -> None:
+        self._new_call = partial(_Call, source, row_group, on_host)
+        self._piece_bytes = options.piece_bytes
+        self._call_bytes = min(options.chunk_bytes // _COPIES // _CALLS_AT_ONCE, _MOST_CALL_BYTES)
+        self._calls: deque[Task[Chunk]] = deque(maxlen=_CALLS_AT_ONCE)
 
     def queue(
         self, pieces: Sequence[int], fields: Sequence[Field], submit: Submit
     ) -> list[Task[Chunk]]:
         """A chunk for each of the row groups that one read is the first to need."""
-        return [submit(partial(self._decode, piece, fields), ()) for piece in pieces]
+        tasks = []
+        for some in self._in_calls(pieces):
+            call, calls = self._new_call(fields, {}), self._calls
+            turn = [calls[0]] if len(calls) == _CALLS_AT_ONCE else []
+            calls.append(submit(partial(call.decode, some), turn))
+            tasks += [submit(partial(call.finish, piece), [calls[-1]]) for piece in some]
+        return tasks
 
-    def _decode(self, piece: int, fields: Sequence[Field]) -> Chunk:
-        # Ids that have to be scanned stay on the host until they have been.
-        on_gpu = [field for field in fields if not needs_scan(field, self.source, piece)]
-        with blaming(self.source.describe(piece)):
-            decoded = decode_with_cudf(self.row_group(piece), on_gpu) if on_gpu else {}
-        rest = [field for field in fields if not decoded.get(field)]
+    def _in_calls(self, pieces: Sequence[int]) -> Iterator[list[int]]:
+        some, size = list[int](), 0
+        for piece in pieces:
+            size += self._piece_bytes[piece]
+            if some and size > self._call_bytes:
+                yield some
+                some, size = [], self._piece_bytes[piece]
+            some.append(piece)
+        if some:
+            yield some
+
+
+@dataclass(frozen=True)
+class _Call:
+    """One task decodes, and then a task for each row group takes its columns away."""
+
+    source: Source
+    row_group: Callable[[int], RowGroup]
+    on_host: OnHost
+    fields: Sequence[Field]
+    decoded: dict[int, list[Column | None]]
+
+    def decode(self, pieces: Sequence[int]) -> Chunk:
+        parts = []
+        for piece in pieces:
+            with blaming(self.source.describe(piece)):
+                parts.append([self.row_group(piece)])
+        self.decoded.update(zip(pieces, decode_with_cudf(parts, self.fields), strict=True))
+        return []
+
+    def finish(self, piece: int) -> Chunk:
+        columns = self.decoded.pop(piece)
+        rest = [field for field, column in zip(self.fields, columns, strict=True) if not column]
         others = iter(self.on_host(piece, rest) if rest else ())
-        return [decoded.get(field) or next(others) for field in fields]
+        return [column or next(others) for column in columns]

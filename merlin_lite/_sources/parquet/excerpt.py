@@ -1,18 +1,21 @@
-"""Some columns of one row group as a Parquet file of their own, for cuDF.
+"""Some columns of some row groups as a Parquet file of their own, for cuDF.
 
 cuDF takes bytes only as a whole file, and parses all of its footer and page indexes on each read.
 An excerpt's footer has just what decoding needs, however large the original is.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from merlin_lite._sources.parquet import thrift
 from merlin_lite._sources.parquet.thrift import EACH, INT32, integer, path, struct, structs, text
+from merlin_lite.backends.host.memory import empty
 
 MAGIC = b"PAR1"
 
@@ -21,14 +24,18 @@ _ELEMENT, _TYPE, _CHILDREN = path(2, EACH), path(2, EACH, 1), path(2, EACH, 5)
 _CHUNK, _STORED_SIZE = path(4, EACH, 1, EACH, 3), path(4, EACH, 1, EACH, 3, 7)
 
 
+# The schema's elements for a column that has one leaf.
+Branch: TypeAlias = tuple[bytes, ...]
+
+
 class ColumnChunk(NamedTuple):
-    leaf: int  # which must be the only one of its column
+    description: bytes
     data: memoryview
     first_data_page: int  # in `data`, after any dictionary
 
 
 class Excerpts:
-    """Goes through a footer once, and then makes excerpts of its file."""
+    """Goes through a footer once, and then gives the parts of it that excerpts need."""
 
     def __init__(self, footer: pq.FileMetaData) -> None:
         # As Arrow writes it, each struct has its fields once and in order.
@@ -50,20 +57,32 @@ class Excerpts:
         is_leaf = np.isin(childless, element[found.paths == _TYPE])  # or else an empty group
         self._branches = np.stack([np.append(0, childless[:-1]), childless], -1)[is_leaf] + 1
 
-    def of(self, row_group: int, rows: int, chunks: Sequence[ColumnChunk]) -> bytes:
-        stored, position = self._stored, len(MAGIC)
-        elements = [text(4, b"schema") + integer(5, len(chunks), INT32)]
-        columns = []
-        for leaf, data, first_data_page in chunks:
-            branch = self._elements[slice(*self._branches[leaf])]
-            elements += [stored[start:stop] for start, stop in branch.tolist()]
-            start, stop = self._chunks[row_group, leaf]
+    def branch(self, leaf: int) -> Branch:
+        elements = self._elements[slice(*self._branches[leaf])]
+        return tuple(self._stored[start:stop] for start, stop in elements.tolist())
+
+    def description(self, row_group: int, leaf: int) -> bytes:
+        return self._stored[slice(*self._chunks[row_group, leaf])]
+
+
+def assemble(
+    branches: Sequence[Branch], groups: Sequence[tuple[int, Sequence[ColumnChunk]]]
+) -> npt.NDArray[np.uint8]:
+    """A file, given each row group's number of rows and its chunks."""
+    parts: list[bytes | memoryview] = [MAGIC]
+    described, position = [], len(MAGIC)
+    for rows, chunks in groups:
+        columns, start = [], position
+        for description, data, first_data_page in chunks:
             offsets = integer(9, position + first_data_page)
             offsets += integer(11, position) if first_data_page else b""
-            columns.append(integer(2, position) + struct(3, stored[start:stop] + offsets))
+            columns.append(integer(2, position) + struct(3, description + offsets))
+            parts.append(data)
             position += len(data)
-        group = structs(1, columns) + integer(2, position) + integer(3, rows)
-        footer = integer(1, 2, INT32) + structs(2, elements) + integer(3, rows)
-        footer += structs(4, [group]) + b"\0"
-        trailer = len(footer).to_bytes(4, "little") + MAGIC
-        return b"".join([MAGIC, *(chunk.data for chunk in chunks), footer, trailer])
+        described.append(structs(1, columns) + integer(2, position - start) + integer(3, rows))
+    root = text(4, b"schema") + integer(5, len(branches), INT32)
+    footer = integer(1, 2, INT32) + structs(2, [root, *chain(*branches)])
+    footer += integer(3, sum(rows for rows, _ in groups)) + structs(4, described) + b"\0"
+    parts.append(footer + len(footer).to_bytes(4, "little") + MAGIC)
+    file = empty(position + len(parts[-1]), np.uint8)
+    return np.concatenate([np.frombuffer(part, np.uint8) for part in parts], out=file)

@@ -78,7 +78,7 @@ class ParquetSource(FileSource):
 
     def whole_decoder(self, backend: Backend, options: ReadOptions, on_host: OnHost) -> QueueWhole:
         if options.use_cudf:
-            return CudfPieces(self, self.row_group, on_host).queue
+            return CudfPieces(self, self.row_group, options, on_host).queue
         return super().whole_decoder(backend, options, on_host)
 
     def whole_reads(self, piece: int, column: str) -> Iterator[int]:

@@ -1,12 +1,17 @@
 """cuDF frames, coming in and going out. This runs on the caller's thread and device."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cudf
 import cupy
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
+import pylibcudf as plc
 
 from merlin_lite._errors import DeviceError
+from merlin_lite.backends.cuda.cudf_decoder import explaining_failures, reader_options
 from merlin_lite.backends.cuda.libcudf_device import claim
 
 
@@ -23,6 +28,21 @@ def arrow_to_frame(table: pa.Table, ordinal: int) -> Any:
     require_current(ordinal, "This dataset's frames are made")
     with cupy.cuda.Device(ordinal):
         return cudf.DataFrame.from_arrow(table)
+
+
+def parquet_to_frame(data: npt.NDArray[np.uint8], rows: range, ordinal: int) -> Any:
+    """Decode some rows of a file, on the stream and in the memory that cuDF itself uses."""
+    require_current(ordinal, "This dataset's frames are made")
+    options = reader_options(data)
+    options.set_skip_rows(rows.start)
+    options.set_num_rows(len(rows))
+    with cupy.cuda.Device(ordinal), explaining_failures():
+        return cudf.DataFrame.from_pylibcudf(plc.io.parquet.read_parquet(options))
+
+
+def side_by_side(frames: Sequence[Any], names: Sequence[str]) -> Any:
+    series = {name: frame[name] for frame in frames for name in frame.columns}
+    return cudf.DataFrame({name: series[name] for name in names})
 
 
 def require_current(ordinal: int, subject: str) -> None:

@@ -51,6 +51,11 @@ def working_on(ordinal: int) -> Iterator["Gpu"]:
         yield gpu
 
 
+def kernel_source() -> str:
+    folder = resources.files(__package__)
+    return "".join(folder.joinpath(name).read_text() for name in ("kernels.cu", "conversions.cu"))
+
+
 def _select_device(ordinal: int) -> None:
     # For good: a thread starts on GPU 0, and returning there would create a context on it.
     torch.cuda.set_device(ordinal)  # first, as only torch explains a failure after a fork
@@ -67,8 +72,7 @@ class Gpu:
         self.cupy_stream = cupy.cuda.Stream(non_blocking=True)
         self.stream = torch.cuda.ExternalStream(self.cupy_stream.ptr, device=self.device)
         self._side_streams: list[Any] = []
-        source = resources.files(__package__).joinpath("kernels.cu").read_text()
-        self._module = cupy.RawModule(code=source, options=("--std=c++17",))
+        self._module = cupy.RawModule(code=kernel_source(), options=("--std=c++17",))
         self._kernels: dict[str, Any] = {}
         self._kernels_lock = threading.Lock()
 

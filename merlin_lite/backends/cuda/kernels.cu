@@ -335,28 +335,3 @@ KERNEL(look_up, LookUpJob) {
     job.picks[i] = 0 <= row && row < job.rows ? row : 1LL << ROW_BITS;
   }
 }
-
-// ---- Taking over what cuDF decoded
-
-struct ImportJob {
-  void* out;
-  const void* values;
-  i64 count;
-  i64 word_bytes;  // 0 for offsets, which are widened from 32 bits
-  const unsigned char* validity;  // null where nothing is null
-  i64 first_bit;
-  u64 fill;  // the bits that stand in for a null
-};
-
-KERNEL(import_buffers, ImportJob) {
-  FOR_EACH_INDEX(i, job.count) {
-    const i64 bit = job.first_bit + i;
-    if (job.word_bytes == 0) {
-      ((i64*)job.out)[i] = ((const int*)job.values)[i];
-    } else if (job.validity == nullptr || (job.validity[bit >> 3] >> (bit & 7) & 1)) {
-      copy_word(job.out, i, job.values, i, job.word_bytes);
-    } else {
-      copy_word(job.out, i, &stored->fill, 0, job.word_bytes);
-    }
-  }
-}

@@ -17,6 +17,9 @@ extern uint3 gridDim, blockDim, blockIdx, threadIdx;
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
 
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
+
 #define SIMULATED_ATOMIC(name, result)                  \
   template <class T, class U> T name(T* at, U value) {  \
     T old = *at, operand = value;                       \

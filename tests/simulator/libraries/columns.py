@@ -27,6 +27,7 @@ TypeId = IntEnum(
     "DECIMAL32 DECIMAL64 DECIMAL128 STRUCT NUM_TYPE_IDS",
     start=0,
 )
+_TEXTS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 UNITS = {"s": "SECONDS", "ms": "MILLISECONDS", "us": "MICROSECONDS", "ns": "NANOSECONDS"}
 
 
@@ -172,8 +173,10 @@ class Uploader:
             children = self._list_children(array, margin)
         elif TypeId.INT8 <= kind <= TypeId.DURATION_NANOSECONDS:
             data = self._buffer(_padded_values(array, OFFSET + margin))
+        elif array.type in _TEXTS:
+            data, children = self._text_buffers(array, margin)
         else:
-            # Strings, decimals, structs and dictionaries have a type and a place, but no values.
+            # Decimals, structs and dictionaries have a type and a place, but no values.
             data = self._buffer(np.full(size, POISON, np.uint8))
         mask = self._buffer(_mask(array, margin)) if array.null_count else None
         return Column(DataType(kind), size, data, mask, array.null_count, OFFSET, children)
@@ -185,13 +188,23 @@ class Uploader:
 
     def _list_children(self, array, margin):
         values = array.flatten()
-        lengths = np.pad(pc.list_value_length(array).fill_null(0).to_numpy(), margin)
-        first = MARGIN if len(values) else 0
-        offsets = np.cumsum([first, *lengths], dtype=np.int32)
+        offsets = self._offsets(pc.list_value_length(array), margin, np.int32)
+        return [offsets, self.column(values, MARGIN)]
+
+    def _text_buffers(self, array, margin):
+        text = np.frombuffer(b"".join(array.cast(pa.large_binary()).drop_null().to_pylist()), "u1")
+        # libcudf widens the offsets of more than 2 GiB of text. Here an odd length stands for that.
+        offsets = self._offsets(pc.binary_length(array), margin, f"int{32 << len(text) % 2}")
+        padded = np.pad(text, MARGIN, constant_values=POISON)
+        return self._buffer(padded) if len(text) else None, [offsets]
+
+    def _offsets(self, lengths, margin, dtype):
+        lengths = np.pad(lengths.fill_null(0).to_numpy(), margin)
+        first = MARGIN if lengths.any() else 0
+        offsets = np.cumsum([first, *lengths], dtype=dtype)
         offsets = np.pad(offsets, OFFSET, constant_values=(0, offsets[-1] + first))
-        data = self._buffer(offsets)
-        offsets_column = Column(DataType(TypeId.INT32), len(offsets), data, None, 0, 0, [])
-        return [offsets_column, self.column(values, MARGIN)]
+        kind = DataType(TypeId[offsets.dtype.name.upper()])
+        return Column(kind, len(offsets), self._buffer(offsets), None, 0, 0, [])
 
     def _buffer(self, values):
         return gpumemoryview(DeviceBuffer(values, *self._placement))

@@ -55,6 +55,15 @@ class DataFrame:
     def from_arrow(cls, table):
         return cls(dict(zip(table.column_names, table.columns, strict=True)))
 
+    @classmethod
+    def from_pylibcudf(cls, table):
+        frame = cls()
+        for name, column in zip(table.column_names(False), table.columns, strict=True):
+            series = frame._series[name] = Series.__new__(Series)
+            series._name, series._column = name, column
+            series._values = pa.chunked_array([column._source])
+        return frame
+
     @property
     def columns(self):
         return pd.Index(list(self._series))

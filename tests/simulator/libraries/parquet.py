@@ -1,5 +1,6 @@
 """Stands in for pylibcudf's Parquet reader, with Arrow decoding underneath."""
 
+import io
 import threading
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +45,8 @@ class SourceInfo:
             in_loader = threading.current_thread().name == "merlin_lite"
             assert not in_loader, "libcudf must be given bytes, not a path"
             self._data = Path(self._data).read_bytes()
+        if isinstance(self._data, io.BytesIO):
+            self._data = bytes(self._data.getbuffer())
         assert isinstance(self._data, bytes)
 
 
