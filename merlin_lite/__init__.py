@@ -2,7 +2,7 @@
 
 from merlin_lite._columns.encoders import Hash, Vocabulary
 from merlin_lite._errors import CheckpointError, DataError, DeviceError
-from merlin_lite.dataloader.ops import EmbeddingOperator, Padding, Stack, Truncate
+from merlin_lite.dataloader.ops import EmbeddingOperator, Join, Padding, Stack, Truncate
 from merlin_lite.dataloader.torch import Loader, as_nested
 from merlin_lite.io.dataset import Dataset
 from merlin_lite.schema import ColumnSchema, Schema, Tags
@@ -15,6 +15,7 @@ __all__ = [
     "DeviceError",
     "EmbeddingOperator",
     "Hash",
+    "Join",
     "Loader",
     "Padding",
     "Schema",

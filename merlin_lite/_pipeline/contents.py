@@ -36,20 +36,22 @@ class Contents:
         if targets is None:
             targets = schema.select_by_tag(Tags.TARGET).column_names
         self.target_names = column_names("targets", targets)
-        for name in self.target_names:
-            if name not in schema:
-                raise DataError(unknown_column("targets", name, schema.column_names))
-
-        names = transforms._needs(schema.excluding_by_name(self.target_names).column_names)
+        stored = [name for name in self.target_names if name in schema]
+        names = transforms._needs(schema.excluding_by_name(stored).column_names)
         loaded: Nodes = {}
-        for field in data.fields([*names, *self.target_names], self.target_names):
+        for field in data.fields([*names, *stored], stored):
             column = schema.get(field.name) or ColumnSchema(field.name)
             field = with_domain(field, column) if check_ids else field
             loaded[field.name] = Loaded(
                 column.with_dtype(field.layout.dtype), field.layout, (), field
             )
-        target_nodes = [loaded.pop(name) for name in self.target_names]
-        self.features = list(transforms._apply(loaded).values())
+        made = transforms._run(loaded, self.target_names)
+        for name in self.target_names:
+            if name not in made:
+                known = list(dict.fromkeys([*schema.column_names, *made]))
+                raise DataError(unknown_column("targets", name, known))
+        target_nodes = [made.pop(name) for name in self.target_names]
+        self.features = list(made.values())
         self.outputs = [*self.features, *target_nodes]
         if not self.outputs:
             raise DataError("The transforms leave no columns. Select at least one.")

@@ -24,7 +24,10 @@ class _Use(NamedTuple):
         return [_Use(node, whole and node.layout.depth > 0) for node in self.node.inputs]
 
     def cuts(self, of_slab: list[int]) -> list[int]:
-        return [0, of_slab[-1]] if self.whole else of_slab
+        """Those of the rows that the node works on."""
+        rows = self.node.inputs[0].batch_rows if self.node.inputs else None
+        cuts = of_slab if rows is None else [batch * rows for batch in range(len(of_slab))]
+        return [0, cuts[-1]] if self.whole else cuts
 
 
 class Recipe:

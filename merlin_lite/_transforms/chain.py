@@ -1,7 +1,7 @@
 """Operators, and the chains that `>>` and `+` make of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +11,11 @@ from merlin_lite._transforms.nodes import Node, Nodes
 
 
 class Chain(ABC):
-    """Turns the feature columns into others."""
+    """Turns columns into others."""
 
     @abstractmethod
-    def _apply(self, nodes: Nodes) -> Nodes: ...
+    def _run(self, nodes: Nodes, targets: Collection[str]) -> Nodes:
+        """No step drops one of the `targets`."""
 
     def _needs(self, names: list[str]) -> list[str]:
         """Which of the dataset's features have to be read."""
@@ -36,14 +37,24 @@ class Chain(ABC):
 class Operator(Chain):
     """A single step, which passes on the columns that it does not work on."""
 
+    @abstractmethod
+    def _apply(self, nodes: Nodes) -> Nodes: ...
+
+    def _run(self, nodes: Nodes, targets: Collection[str]) -> Nodes:
+        return {name: nodes[name] for name in targets if name in nodes} | self._apply(nodes)
+
     @property
     def _title(self) -> str:
         return type(self).__name__
 
-    def _find(self, nodes: Nodes, name: str) -> Node:
+    def _find(self, nodes: Nodes, name: str, or_shared: bool = False) -> Node:
         if name not in nodes:
-            message = unknown_column(self._title, name, list(nodes))
-            raise DataError(f"{message} Transforms do not see the targets.")
+            raise DataError(unknown_column(self._title, name, list(nodes)))
+        if nodes[name].batch_rows is not None and not or_shared:
+            raise DataError(
+                f"{self._title} works on the batch's rows, but column {name!r} has a row for each "
+                "shared negative. Name another column, or draw with shared=False."
+            )
         return nodes[name]
 
     def _check_new(self, nodes: Nodes, name: str) -> None:
@@ -60,8 +71,8 @@ def as_chain(transforms: Any) -> Chain:
     for step in steps:
         if not isinstance(step, Chain):
             raise TypeError(
-                f"transforms has {step!r}, which is not one of Padding, Truncate, Stack and "
-                "EmbeddingOperator. For a function of each batch, use loader.map(fn)."
+                f"transforms has {step!r}, which is not one of merlin_lite's operators, such as "
+                "Padding. For a function of each batch, use loader.map(fn)."
             )
     return _Series(tuple(steps))
 
@@ -71,7 +82,7 @@ def _as_step(step: Any) -> Chain:
 
 
 @dataclass(frozen=True)
-class _Select(Chain):
+class _Select(Operator):
     names: list[str]
 
     def _apply(self, nodes: Nodes) -> Nodes:
@@ -90,9 +101,9 @@ class _Select(Chain):
 class _Series(Chain):
     steps: tuple[Chain, ...]
 
-    def _apply(self, nodes: Nodes) -> Nodes:
+    def _run(self, nodes: Nodes, targets: Collection[str]) -> Nodes:
         for step in self.steps:
-            nodes = step._apply(nodes)
+            nodes = step._run(nodes, targets)
         return nodes
 
     def _needs(self, names: list[str]) -> list[str]:
@@ -104,10 +115,13 @@ class _Union(Chain):
     left: Chain
     right: Chain
 
-    def _apply(self, nodes: Nodes) -> Nodes:
-        left, right = self.left._apply(nodes), self.right._apply(nodes)
+    def _run(self, nodes: Nodes, targets: Collection[str]) -> Nodes:
+        left, right = self.left._run(nodes, targets), self.right._run(nodes, targets)
         for name in left.keys() & right.keys():
-            if left[name] is not right[name]:
+            # Both sides pass a target on, and one may have worked on it.
+            if name in targets and nodes.get(name) in (left[name], right[name]):
+                right[name] = left[name] if right[name] is nodes[name] else right[name]
+            elif left[name] is not right[name]:
                 raise DataError(f"Both sides of a + make a column {name!r}. Select it on one side.")
         return left | right
 

@@ -14,6 +14,7 @@ from merlin_lite._storage.files import LocalFile
 from merlin_lite._transforms.chain import Operator
 from merlin_lite._transforms.encoded_keys import ids_of_rows
 from merlin_lite._transforms.nodes import Node, Nodes, SlabContext
+from merlin_lite._transforms.tables import copied
 from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.backends.layout import Array, Column, Gathered, Layout, Take
 from merlin_lite.backends.protocol import Backend
@@ -55,7 +56,7 @@ class EmbeddingOperator(Operator):
         self._file = (
             LocalFile(os.path.abspath(embeddings)) if flag("mmap", mmap) and is_path else None
         )
-        self._vectors = _as_array("embeddings", embeddings, mmap)
+        self._vectors = as_array("embeddings", embeddings, mmap)
         vectors = self._vectors
         self._on_disk = isinstance(vectors, np.memmap) or (mmap and not is_path)
         if vectors.ndim != 2 or not vectors.size or vectors.dtype.kind not in "iuf":
@@ -80,7 +81,7 @@ class EmbeddingOperator(Operator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self._file:
-            self._vectors = _as_array("embeddings", self._file.path, mmap=True)
+            self._vectors = as_array("embeddings", self._file.path, mmap=True)
 
     def _check_file(self) -> None:
         """Reading beyond the end of a mapped file that has been cut short kills the process."""
@@ -93,7 +94,7 @@ class EmbeddingOperator(Operator):
             ) from error
 
     def _apply(self, nodes: Nodes) -> Nodes:
-        key = self._find(nodes, self._key)
+        key = self._find(nodes, self._key, or_shared=True)
         self._check_new(nodes, self._name)
         if key.layout.dtype.kind not in "iu":
             raise DataError(
@@ -125,10 +126,8 @@ class _Embedded(Node):
         else:
             vectors = self._look_up(context, backend, key.values.array)
         shape = (len(key.values.array), *self.layout.item_shape)
-        # The key's offsets are copied, as a stack of one, because users may write into either.
-        offsets = [
-            backend.stack([a], cuts).values.reshaped(a.shape, cuts) for _, a, cuts in key.offsets
-        ]
+        # The key's offsets are copied, because users may write into either.
+        offsets = [copied(context, array, cuts) for _, array, cuts in key.offsets]
         return Gathered(vectors.values.reshaped(shape, key.values.cuts), offsets)
 
     @property
@@ -155,7 +154,7 @@ class _Embedded(Node):
         return arrays
 
 
-def _as_array(argument: str, value: Any, mmap: bool = False) -> npt.NDArray[Any]:
+def as_array(argument: str, value: Any, mmap: bool = False) -> npt.NDArray[Any]:
     if isinstance(value, torch.Tensor):
         value = value.numpy(force=True)
     elif hasattr(value, "__cuda_array_interface__"):
@@ -173,7 +172,7 @@ def _as_array(argument: str, value: Any, mmap: bool = False) -> npt.NDArray[Any]
 
 
 def _unknown_vector(value: Any, vectors: npt.NDArray[Any]) -> npt.NDArray[Any]:
-    given, width = _as_array("unknown_value", value), vectors.shape[1]
+    given, width = as_array("unknown_value", value), vectors.shape[1]
     if given.dtype.kind in "biuf" and given.shape in ((), (width,)):
         with np.errstate(all="ignore"):
             vector = np.broadcast_to(given, (1, width)).astype(vectors.dtype, order="C")
@@ -185,7 +184,7 @@ def _unknown_vector(value: Any, vectors: npt.NDArray[Any]) -> npt.NDArray[Any]:
 
 
 def _ids(value: Any, rows: int) -> npt.NDArray[Any]:
-    ids = _as_array("id_lookup_table", value).reshape(-1)
+    ids = as_array("id_lookup_table", value).reshape(-1)
     if len(ids) != rows or ids.dtype.kind not in "iu":
         raise ValueError(
             f"id_lookup_table must have an integer for each of the {rows:,} rows of embeddings, "

@@ -7,16 +7,15 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from merlin_lite._columns.encoders import Vocabulary
-from merlin_lite._columns.fields import Field
 from merlin_lite._errors import DataError
-from merlin_lite._transforms.nodes import Fitted, Loaded, Node
+from merlin_lite._transforms.nodes import Node
 
 
 def ids_of_rows(
     key: Node, rows: int, given: npt.NDArray[Any] | None, encoded: bool | None
 ) -> npt.NDArray[Any] | None:
     """The id, as `key` delivers it, of each row of a table. None if an id is its own row."""
-    field = _origin(key)
+    field = key.origin
     if encoded or field is None or (encoder := field.encoder) is None:
         return given
     largest, has_numbers = encoder._largest_id, pa.types.is_integer(field.leaf.type)
@@ -49,13 +48,3 @@ def ids_of_rows(
 
 def _differ(by_value: npt.NDArray[Any], by_id: npt.NDArray[Any]) -> bool:
     return bool(np.any((by_value > 0) & (by_value != by_id)))
-
-
-def _origin(node: Node) -> Field | None:
-    """The field whose ids a column holds, truncated, padded or stacked as it may be."""
-    if isinstance(node, Loaded):
-        return node.field
-    if isinstance(node, Fitted) and node.fit.lengths_only:
-        return None
-    fields = [_origin(origin) for origin in node.inputs]
-    return fields[0] if len({field and field.encoder for field in fields}) == 1 else None

@@ -19,6 +19,9 @@ from merlin_lite.schema import ColumnSchema
 
 Nodes: TypeAlias = dict[str, "Node"]
 
+# Columns that have rows for each batch are weighed before its size is known, as if it were this.
+_ASSUMED_BATCH = 64
+
 
 class Tables:
     """What transforms keep on one device from pass to pass."""
@@ -59,6 +62,13 @@ class SlabContext:
 
 
 @dataclass(frozen=True, eq=False)
+class Alignment:
+    """What lists share whose items belong together, place by place."""
+
+    leads_to_target: bool  # whether a target follows the last item, which therefore must stay
+
+
+@dataclass(frozen=True, eq=False)
 class Node:
     column: ColumnSchema
     layout: Layout
@@ -66,19 +76,53 @@ class Node:
 
     # Whether `run` needs its ragged inputs as one batch, whose offsets read as a column.
     reads_whole: ClassVar[bool] = False
+    # Whether it never holds padding, or the id of a value that its encoder does not know.
+    only_known_ids: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
         return self.column.name
 
+    @property
+    def origin(self) -> Field | None:
+        """The field whose values this column holds, cut, padded or stacked as they may be."""
+        return None
+
+    @property
+    def encoder(self) -> Any:
+        return self.origin and self.origin.encoder
+
+    @property
+    def is_target(self) -> bool:
+        """Whether this is one of the dataset's own targets."""
+        return False
+
+    @property
+    def alignment(self) -> Alignment | None:
+        return self.inputs[0].alignment if self.inputs and self.column.is_list else None
+
+    @property
+    def batch_rows(self) -> int | None:
+        """How many rows each batch has, if they are not the dataset's."""
+        return self.inputs[0].batch_rows if self.inputs else None
+
     def run(self, context: SlabContext, inputs: list[Gathered]) -> Gathered:
         """This column for one slab, in the batches of `context.cuts`."""
         raise NotImplementedError
 
+    def take_all(self, context: SlabContext, own: Gathered, fit: Fit) -> Gathered:
+        """Gather again what `run` gave as one batch."""
+        rows = Spans.between(0, context.cuts[-1])
+        return context.take([own.column], self.layout, rows, context.cuts, fit)
+
+    def piece_rows(self, source: Source) -> Integers:
+        rows = source.piece_rows
+        return rows if self.batch_rows is None else -(-rows * self.batch_rows // _ASSUMED_BATCH)
+
     def piece_bytes(self, source: Source) -> Integers:
         """At most what the result takes, for each piece's rows."""
         if not self.layout.depth:
-            return source.piece_rows * self.layout.item_bytes
+            return self.piece_rows(source) * self.layout.item_bytes
         origin = self.inputs[0]
         growth = -(-self.layout.item_bytes // max(1, origin.layout.item_bytes))
         return origin.piece_bytes(source) * growth
@@ -101,6 +145,14 @@ class Node:
 class Loaded(Node):
     field: Field
 
+    @property
+    def origin(self) -> Field:
+        return self.field
+
+    @property
+    def is_target(self) -> bool:
+        return self.field.is_target
+
     def piece_bytes(self, source: Source) -> Integers:
         return decoded_bytes(source, self.field)
 
@@ -118,6 +170,8 @@ class Fitted(Node):
 
     @classmethod
     def of(cls, node: Node, fit: Fit, column: ColumnSchema) -> "Fitted":
+        if isinstance(node, Fitted) and node.fit == WHOLE:
+            node = node.inputs[0]
         return cls(column, fit.result(node.layout), (node,), fit)
 
     @classmethod
@@ -128,16 +182,23 @@ class Fitted(Node):
         column = ColumnSchema(f"{node.name}__lengths", dtype=np.int64)
         return cls.of(node, Fit(limit, lengths_only=True), column)
 
+    @property
+    def origin(self) -> Field | None:
+        return None if self.fit.lengths_only else self.inputs[0].origin
+
+    @property
+    def is_target(self) -> bool:
+        return self.inputs[0].is_target and not self.fit.lengths_only
+
     def piece_bytes(self, source: Source) -> Integers:
         unlimited = super().piece_bytes(source)
         if self.layout.depth != 1:
             return unlimited
-        longest = source.piece_rows * float(self.fit.limit * self.layout.item_bytes + 8)
+        longest = self.piece_rows(source) * float(self.fit.limit * self.layout.item_bytes + 8)
         return np.asarray(np.minimum(unlimited, longest), np.int64)
 
     def run(self, context: SlabContext, inputs: list[Gathered]) -> Gathered:
-        rows, layout = Spans.between(0, context.cuts[-1]), self.inputs[0].layout
-        return context.take([inputs[0].column], layout, rows, context.cuts, self.fit)
+        return self.inputs[0].take_all(context, inputs[0], self.fit)
 
     def _cast(self, dtype: np.dtype[Any]) -> Node:
         if self.fit.lengths_only:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from merlin_lite._arguments import column_names, listing
-from merlin_lite._columns.fields import number_dtype
+from merlin_lite._columns.fields import Field, number_dtype
 from merlin_lite._errors import DataError
 from merlin_lite._transforms.chain import Operator
 from merlin_lite._transforms.nodes import Node, Nodes, SlabContext
@@ -33,12 +33,21 @@ class Stack(Operator):
         self._dtype = None if dtype is None else number_dtype("Stack's dtype", name, dtype)
 
     def _apply(self, nodes: Nodes) -> Nodes:
-        inputs = [self._find(nodes, name) for name in self._columns]
+        inputs = [self._find(nodes, name, or_shared=True) for name in self._columns]
         for node in inputs:
             if node.layout.depth or node.layout.item_shape:
                 raise DataError(
                     f"Stack takes scalar columns, but {node.name!r} has the shape "
                     f"{node.column.shape.as_tuple}. Leave it out."
+                )
+            if node.is_target:
+                raise DataError(
+                    f"Stack would put the target {node.name!r} among the features. Leave it out."
+                )
+            if node.batch_rows != inputs[0].batch_rows:
+                raise DataError(
+                    f"Stack cannot put {inputs[0].name!r} beside {node.name!r}: shared negatives "
+                    "have rows of their own. Give them a Stack of their own too."
                 )
         dtype = _common_dtype(inputs) if self._dtype is None else self._dtype
         stacked = set(self._columns)
@@ -63,6 +72,11 @@ def _common_dtype(nodes: list[Node]) -> np.dtype[Any]:
 
 
 class _Stacked(Node):
+    @property
+    def origin(self) -> Field | None:
+        first, *others = (node.origin for node in self.inputs)
+        return first if first and all(o and o.encoder == first.encoder for o in others) else None
+
     # Not fused with the gather, which is quick because it stays within one column at a time.
     def run(self, context: SlabContext, inputs: list[Gathered]) -> Gathered:
         return context.backend.stack([column.values.array for column in inputs], context.cuts)

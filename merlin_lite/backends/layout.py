@@ -91,6 +91,14 @@ class Fit:
 WHOLE = Fit()
 
 
+class Crop(NamedTuple):
+    """A stretch of at most `limit` items of a list, less so many at either end."""
+
+    limit: int
+    drop_first: int = 0
+    drop_last: int = 0
+
+
 class Take(NamedTuple):
     """One column to gather."""
 

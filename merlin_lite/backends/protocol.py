@@ -1,4 +1,4 @@
-"""What the loader asks of a back end: to hold memory, and four primitives that work on it."""
+"""What the loader asks of a back end: to hold memory, and a few primitives that work on it."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy.typing as npt
 import torch
 
-from merlin_lite.backends.layout import Array, Column, Gathered, Picks, Take
+from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Picks, Take
+from merlin_lite.backends.sampling import IdWeights
 from merlin_lite.plan.gather import GatherPlan
 from merlin_lite.plan.spans import Spans
 
@@ -58,3 +59,19 @@ class Backend(Protocol):
 
     def stack(self, columns: Sequence[Array], cuts: list[int]) -> Gathered:
         """Copy flat, gathered arrays of one dtype and length side by side: (rows, columns)."""
+
+    # Those that choose at random do so by a `key` and each row's number, as `sampling.py` says.
+
+    def crop(self, offsets: Array, part: Crop, numbers: Array | None, key: int) -> Batched:
+        """Offsets in which list `2 * i` is that part of list `i`: its last, without `numbers`."""
+
+    def draw(
+        self, weights: IdWeights, count: int, avoid: Sequence[Column], numbers: Array, key: int
+    ) -> tuple[Batched, int | None]:
+        """`count` ids for each row that are in none of its lists to `avoid`, as one batch.
+
+        If a row leaves nothing to draw, its number is given too.
+        """
+
+    def contains(self, lists: Sequence[Column], ids: Array, cuts: list[int]) -> Batched:
+        """For each row, whether its lists have each of its batch's positive `ids[batch]`."""

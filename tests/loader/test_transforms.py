@@ -193,6 +193,28 @@ def test_targets_and_unnamed_columns_are_left_alone():
     assert columns_of(features | targets) == {"a": [[1]], "b": [[4]], "y": [[5, 6]]}
 
 
+@pytest.mark.parametrize(
+    "transforms",
+    [
+        Padding(3, columns="y"),
+        ["a"] >> Padding(3, columns="y") >> "a",
+        (["a"] >> Padding(3, columns="y")) + "a",
+        "a" + (["a"] >> Padding(3, columns="y")),
+    ],
+)
+def test_a_target_that_is_named_is_padded(transforms):
+    features, label = first(pa.table({"a": [1], "y": [[5, 6]]}), transforms, targets="y")
+    assert (list(features), label.tolist()) == (["a"], [[5, 6, 0]])
+
+
+def test_a_transform_can_make_the_target():
+    table, stack = pa.table({"a": [1], "b": [2], "c": [3]}), Stack("both", ["a", "b"])
+    features, label = first(table, stack >> "c", targets="both")
+    assert (list(features), label.tolist()) == (["c"], [[1, 2]])
+    with pytest.raises(DataError, match=r"targets names 'bth'.*Did you mean 'both'"):
+        first(table, stack, targets="bth")
+
+
 def test_a_chain_keeps_and_reads_only_what_it_selects():
     table = pa.table({"a": [[1, 2]], "b": [[3]], "text": ["unreadable"], "y": [1]})
     chain = ["a"] >> Padding(3) >> EmbeddingOperator(VECTORS, "a", "v")
@@ -280,7 +302,7 @@ def test_a_ragged_pair_as_a_nested_tensor():
         (lambda: Padding(2, 0.5, columns="list"), DataError, "cannot store the padding_value 0.5"),
         (lambda: Padding(2, columns="n"), DataError, "works on ragged lists, but column 'n'"),
         (lambda: Truncate(2, columns="lsit"), DataError, "Truncate names 'lsit'.*Did you mean"),
-        (lambda: Truncate(2, columns="y"), DataError, "do not see the targets"),
+        (lambda: Stack("s", ["n", "label"]), DataError, "the target 'label' among the features"),
         (lambda: Stack("s", ["n", "x"]), DataError, "int64 and float64.*dtype="),
         (lambda: Stack("s", ["n"], "float32"), DataError, "16777217, which float32 cannot hold"),
         (lambda: Stack("s", ["list"]), DataError, "takes scalar columns"),
@@ -295,9 +317,9 @@ def test_a_ragged_pair_as_a_nested_tensor():
     ],
 )
 def test_misuse_is_explained(make, kind, message):
-    table = pa.table({"n": [2**24 + 1], "x": [0.5], "list": [[1]], "deep": [[[1]]], "y": [[1]]})
+    table = pa.table({"n": [2**24 + 1], "x": [0.5], "list": [[1]], "deep": [[[1]]], "label": [1]})
     with pytest.raises(kind, match=message):
-        first(table, make(), targets="y")
+        first(table, make(), targets="label")
 
 
 def test_truncating_leaves_room_for_wide_vectors():

@@ -8,11 +8,13 @@ import numpy.typing as npt
 import torch
 
 from merlin_lite._errors import DeviceError
+from merlin_lite.backends.cuda import sampling
 from merlin_lite.backends.cuda.gather import gather
 from merlin_lite.backends.cuda.gpu import Gpu, working_on
 from merlin_lite.backends.cuda.handover import Pace, StreamHandover
 from merlin_lite.backends.cuda.launch import Launch
-from merlin_lite.backends.layout import Array, Batched, Column, Gathered, Take
+from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Take
+from merlin_lite.backends.sampling import IdWeights
 from merlin_lite.plan.gather import GatherPlan
 from merlin_lite.plan.spans import Spans
 
@@ -89,6 +91,17 @@ class CudaBackend:
         launch.add(out.array.size, out.array, list(columns), len(columns), rows, dtype.itemsize)
         launch.run()
         return Gathered(Batched(*out, cuts))
+
+    def crop(self, offsets: Array, part: Crop, numbers: Array | None, key: int) -> Batched:
+        return sampling.crop(self.gpu, offsets, part, numbers, key)
+
+    def draw(
+        self, weights: IdWeights, count: int, avoid: Sequence[Column], numbers: Array, key: int
+    ) -> tuple[Batched, int | None]:
+        return sampling.draw(self.gpu, weights, count, avoid, numbers, key)
+
+    def contains(self, lists: Sequence[Column], ids: Array, cuts: list[int]) -> Batched:
+        return sampling.contains(self.gpu, lists, ids, cuts)
 
 
 def out_of_memory(ordinal: int, stage: str) -> DeviceError:

@@ -9,11 +9,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from merlin_lite.backends.host import sampling
 from merlin_lite.backends.host.gather import gather, stack
+from merlin_lite.backends.host.look_up import addresses_of
 from merlin_lite.backends.host.memory import copied
 from merlin_lite.backends.host.picks import Picks, pick
-from merlin_lite.backends.layout import Array, Column, Gathered, Take
-from merlin_lite.plan.gather import ROW_BITS, GatherPlan
+from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Take
+from merlin_lite.backends.sampling import IdWeights
+from merlin_lite.plan.gather import GatherPlan
 from merlin_lite.plan.spans import Spans
 
 
@@ -48,13 +51,7 @@ class HostBackend:
         return [pick(addresses, plan, self._room) for plan in plans]
 
     def look_up(self, ids: Array, rows: int, index: tuple[Array, Array] | None) -> Picks:
-        # Ids of 2^63 and above turn negative here, as they did in the index.
-        found = ids.reshape(-1).astype(np.int64)
-        if index is not None:
-            keys, key_rows = index
-            places = np.minimum(np.searchsorted(keys, found), rows - 1)
-            found = np.where(keys[places] == found, key_rows[places], -1)
-        return Picks(np.where((found >= 0) & (found < rows), found, 1 << ROW_BITS))
+        return Picks(addresses_of(ids, rows, index))
 
     def take(self, takes: Sequence[Take]) -> list[Gathered]:
         runs = groupby(takes, lambda take: take.picks)
@@ -62,3 +59,14 @@ class HostBackend:
 
     def stack(self, columns: Sequence[Array], cuts: list[int]) -> Gathered:
         return stack(columns, cuts)
+
+    def crop(self, offsets: Array, part: Crop, numbers: Array | None, key: int) -> Batched:
+        return sampling.crop(offsets, part, numbers, key)
+
+    def draw(
+        self, weights: IdWeights, count: int, avoid: Sequence[Column], numbers: Array, key: int
+    ) -> tuple[Batched, int | None]:
+        return sampling.draw(weights, count, avoid, numbers, key)
+
+    def contains(self, lists: Sequence[Column], ids: Array, cuts: list[int]) -> Batched:
+        return sampling.contains(lists, ids, cuts)

@@ -1,7 +1,8 @@
 """Row-wise transforms, which a loader runs once per window."""
 
 from merlin_lite._transforms.embeddings import EmbeddingOperator
+from merlin_lite._transforms.join import Join
 from merlin_lite._transforms.padding import Padding, Truncate
 from merlin_lite._transforms.stack import Stack
 
-__all__ = ["EmbeddingOperator", "Padding", "Stack", "Truncate"]
+__all__ = ["EmbeddingOperator", "Join", "Padding", "Stack", "Truncate"]
