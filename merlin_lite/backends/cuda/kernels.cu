@@ -335,3 +335,164 @@ KERNEL(look_up, LookUpJob) {
     job.picks[i] = 0 <= row && row < job.rows ? row : 1LL << ROW_BITS;
   }
 }
+
+// ---- Keyed random choices, as backends/sampling.py defines them
+
+// The index-th word of SplitMix64.
+__device__ __forceinline__ u64 random_word(u64 state, i64 index) {
+  return mix64(state + (u64)(index + 1) * GOLDEN);
+}
+
+__device__ __forceinline__ i64 random_below(i64 total, u64 word) {
+  return (i64)((double)(word >> 11) * ((double)total / (double)(1LL << 53)));
+}
+
+struct CropJob {
+  i64* out;
+  const i64* offsets;
+  i64 rows;
+  i64 limit;
+  i64 drop_first;
+  i64 drop_last;
+  const i64* numbers;  // null asks for the last items
+  u64 key;
+};
+
+KERNEL(crop_lists, CropJob) {
+  FOR_EACH_INDEX(row, job.rows) {
+    i64 start = job.offsets[row], stop = job.offsets[row + 1];
+    if (row + 1 == job.rows) job.out[2 * job.rows] = stop;
+    const i64 spare = max(0LL, stop - start - job.limit);
+    start += job.numbers ? random_below(spare + 1, random_word(job.key, job.numbers[row])) : spare;
+    stop = min(stop, start + job.limit);
+    job.out[2 * row] = start = min(start + job.drop_first, stop);
+    job.out[2 * row + 1] = max(start, stop - job.drop_last);
+  }
+}
+
+// A hash set of positive ids, at most half full. An empty slot holds 0.
+struct IdSet {
+  i64* slots;
+  i64 size;
+};
+
+__device__ __forceinline__ IdSet set_of(i64* slots, const i64* starts, i64 row) {
+  return {slots + starts[row], starts[row + 1] - starts[row]};
+}
+
+// The id's slot, or else an empty one.
+__device__ __forceinline__ i64& slot_of(const IdSet set, i64 id) {
+  i64 slot = (i64)(((u64)id * GOLDEN >> 32) * (u64)set.size >> 32);
+  while (set.slots[slot] && set.slots[slot] != id) slot = slot + 1 < set.size ? slot + 1 : 0;
+  return set.slots[slot];
+}
+
+struct SetsJob {
+  i64* slots;
+  i64* starts;
+  i64 rows;
+  i64 columns;
+  const void* const* values;
+  const i64* const* offsets;
+  const i64* id_bytes;
+  const i64* is_signed;
+};
+
+KERNEL(fill_sets, SetsJob) {
+  FOR_EACH_INDEX(row, job.rows) {
+    i64 start = row, stop = row + 1;
+    for (i64 c = 0; c < job.columns; ++c) {
+      start += 2 * (job.offsets[c][row] - job.offsets[c][0]);
+      stop += 2 * (job.offsets[c][row + 1] - job.offsets[c][0]);
+    }
+    job.starts[row] = start;
+    if (row + 1 == job.rows) job.starts[job.rows] = stop;
+    const IdSet set = {job.slots + start, stop - start};
+    for (i64 slot = 0; slot < set.size; ++slot) set.slots[slot] = 0;
+    for (i64 c = 0; c < job.columns; ++c) {
+      for (i64 item = job.offsets[c][row]; item < job.offsets[c][row + 1]; ++item) {
+        const i64 id = load_id(job.values[c], item, job.id_bytes[c], job.is_signed[c]);
+        if (id > 0) slot_of(set, id) = id;
+      }
+    }
+  }
+}
+
+struct FindJob {
+  bool* out;
+  const i64* ids;  // `count` for each batch
+  i64 count;
+  const i64* cuts;
+  i64 batches;
+  i64* slots;
+  const i64* starts;
+};
+
+KERNEL(find_in_sets, FindJob) {
+  FOR_EACH_INDEX(i, job.cuts[job.batches] * job.count) {
+    const i64 row = i / job.count, batch = last_at_most(job.cuts, 0, job.batches - 1, row);
+    const i64 id = job.ids[i + (batch - row) * job.count];
+    job.out[i] = slot_of(set_of(job.slots, job.starts, row), id) != 0;
+  }
+}
+
+struct DrawJob {
+  i64* out;
+  i64* stuck;  // the least number of a row that leaves nothing to draw
+  i64 rows;
+  i64 count;
+  const i64* numbers;
+  u64 key;
+  i64 tries;
+  i64* slots;
+  const i64* starts;
+  i64 first;  // an `IdWeights`, from here on
+  i64 stop;
+  const i64* edges;
+  const int* guide;
+  i64 guide_shift;
+};
+
+// The weight of the ids below this one, leaving out those in the set.
+__device__ __forceinline__ i64 weight_before(const DrawJob& job, const IdSet set, i64 id) {
+  i64 weight = job.edges ? job.edges[id] : id - job.first;
+  for (i64 slot = 0; slot < set.size; ++slot) {
+    const i64 other = set.slots[slot];
+    if (job.first <= other && other < id) {
+      weight -= job.edges ? job.edges[other + 1] - job.edges[other] : 1;
+    }
+  }
+  return weight;
+}
+
+// 0 if the set has every id.
+__device__ __forceinline__ i64 draw_id(const DrawJob& job, const IdSet set, u64 state, i64 j) {
+  const i64 total = job.edges ? job.edges[job.stop] : job.stop - job.first;
+  for (i64 tries = 0; tries < job.tries; ++tries) {
+    const i64 point = random_below(total, random_word(state, tries << 32 | j));
+    const i64 place = point >> job.guide_shift;
+    const i64 id = job.edges ? last_at_most(job.edges, job.guide[place], job.guide[place + 1], point)
+                             : job.first + point;
+    if (!slot_of(set, id)) return id;
+  }
+  const i64 rest = weight_before(job, set, job.stop);
+  if (!rest) return 0;
+  const i64 point = random_below(rest, random_word(state, job.tries << 32 | j));
+  i64 low = job.first, high = job.stop - 1;
+  while (low < high) {
+    const i64 middle = (low + high + 1) >> 1;
+    if (weight_before(job, set, middle) <= point) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}
+
+KERNEL(draw_ids, DrawJob) {
+  FOR_EACH_INDEX(i, job.rows * job.count) {
+    const i64 row = i / job.count, number = job.numbers[row];
+    const IdSet set = set_of(job.slots, job.starts, row);
+    const i64 id = draw_id(job, set, random_word(job.key, number), i - row * job.count);
+    if (!id) atomicMin(job.stuck, number);
+    job.out[i] = id;
+  }
+}

@@ -115,7 +115,8 @@ def _fill_set(room: Integers, values: Integers, offsets: Integers, row: int) -> 
     for column in range(len(offsets)):
         own = offsets[column] + 8 * row
         for item in range(load_int64(own), load_int64(own + 8)):
-            if (id_ := load_int64(values[column] + 8 * item)) > 0:
+            id_ = load_int64(values[column] + 8 * item)
+            if id_ > 0:
                 slots[_slot(slots, id_)] = id_
     return size
 
@@ -189,7 +190,8 @@ def _draw(
                     ids[j] = _id_at(point, edges, guide, shift) if len(edges) else first + point
                     tries += 1
                     continue
-                if not (free := _weight_before(stop, first, edges, slots)):
+                free = _weight_before(stop, first, edges, slots)
+                if not free:
                     return row
                 point, low, high = _below(free, word), first, stop - 1
                 while low < high:
