@@ -1,14 +1,18 @@
 """What all sources in files share: columns that a file does not store, and one type for each."""
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from merlin_lite._columns.arrow_types import Leaf, leaves
 from merlin_lite._columns.pandas_index import RangeIndex
 from merlin_lite._columns.unify import conform
+from merlin_lite._columns.wanted import Uses, prefixes
 from merlin_lite._errors import DataError
 from merlin_lite._sources.hive import FolderKeys
 from merlin_lite._sources.reader import ScannedSource
@@ -72,6 +76,28 @@ class FileSource(ScannedSource):
 
     @abstractmethod
     def fingerprint_of(self, pieces: Sequence[int]) -> str: ...
+
+    def settle_keys(self, uses: Uses) -> None:
+        """Part of opening: give folder keys the types that their uses call for."""
+        for name, kind in self._keys.settle(uses).items():
+            self.schema = self.schema.set(self.schema.get_field_index(name), pa.field(name, kind))
+
+    def check_spellings(self, wanted: Sequence[str] | None) -> None:
+        """Raise if files spell a wanted column's name in different cases."""
+        alike: dict[str, list[Leaf]] = defaultdict(list)
+        for leaf in (leaf for field in self.schema for leaf in leaves(field)):
+            alike[leaf.name.casefold()].append(leaf)
+        filled = {file for file, own in enumerate(self._table_files) if own.piece_rows.any()}
+        for a, b in (pair for group in alike.values() for pair in combinations(group, 2)):
+            if wanted is not None and {*prefixes(a.name), *prefixes(b.name)}.isdisjoint(wanted):
+                continue
+            with_a, with_b = (filled - set(self.files_lacking(leaf)) for leaf in (a, b))
+            if with_a and with_b and with_a.isdisjoint(with_b):
+                one, other = (self._table_files[min(own)].file.name for own in (with_a, with_b))
+                raise DataError(
+                    f"{one} has {a.name!r} and {other} has {b.name!r}, names that differ only in "
+                    "case. Rename one of them, or leave both out with columns=."
+                )
 
     def check_indexes(self, wanted: Sequence[str] | None) -> None:
         """Raise if a wanted column is a pandas index whose values some file has lost."""

@@ -78,7 +78,9 @@ def choose_files(
 
     named = [item for item in others if item.named]
     data = [item for item in others if item.named or not _NOTES.fullmatch(_name(item.file))]
-    vague = [item for item in data if item.named or _extension(item.file) in _VAGUE_EXTENSIONS]
+    # A glob that spells an extension, as `*.inter` does, says that such files are data.
+    meant = _VAGUE_EXTENSIONS | {_extension_of(path) for path in paths if re.search(r"[*?[]", path)}
+    vague = [item for item in data if item.named or _extension(item.file) in meant]
     given, engine = engine, engine or _only_engine(sure, named if sure else vague)
     chosen, alike = sure.get(engine or "", []), []
     if engine in ("csv", "jsonl"):
@@ -210,7 +212,11 @@ def _name(file: File) -> str:
 
 
 def _extension(file: File) -> str:
-    name = re.sub(_COMPRESSED, "", _name(file).lower())
+    return _extension_of(file.name)
+
+
+def _extension_of(path: str) -> str:
+    name = re.sub(_COMPRESSED, "", path.rpartition("/")[2].lower())
     return name.rpartition(".")[2] if "." in name else ""
 
 

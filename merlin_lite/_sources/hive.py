@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
+from merlin_lite._arguments import listing
 from merlin_lite._columns.arrow_types import Leaf
 from merlin_lite._columns.unify import unify_schemas
+from merlin_lite._columns.wanted import Uses
+from merlin_lite._errors import DataError
 from merlin_lite._sources.source import Bounds, has_exact_bounds
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -20,6 +24,8 @@ _TYPES = (
     (r"[Tt]rue|[Ff]alse", pa.bool_()),
     (_DATE, pa.date32()),
 )
+# What `dtypes=` may find in a key that would else be a string.
+_CASTS = pa.int64(), pa.uint64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC")
 # Where a name would have its folder passed over, or be taken for a null.
 _MISLEADING = re.compile(rf"^[._]|\.(?=crc$)|(?<==)_(?={_NULL[1:]}$)")
 
@@ -38,12 +44,26 @@ class FolderKeys:
         self._columns = columns
         self._filled = [file for file, filled in enumerate(has_rows) if filled]
         pairs = [dict(_pair(name) for name in names if "=" in name[1:]) for names in folders]
-        self._pairs = pairs
+        self._pairs, self._declared = pairs, declared or {}
         self.values: dict[str, pa.Array] = {
-            key: _typed([own.get(key) for own in pairs], (declared or {}).get(key))
+            key: _typed([own.get(key) for own in pairs], self._declared.get(key))
             for key in dict.fromkeys(key for own in pairs for key in own)
             if not all(key in columns[file] for file in self._filled or range(len(columns)))
         }
+
+    def settle(self, uses: Uses) -> dict[str, pa.DataType]:
+        """Change the guesses that do not suit a key's use. Returns their new types."""
+        changed = {}
+        for key, guess in self.values.items():
+            if key in self._declared or any(key in columns for columns in self._columns):
+                continue
+            text = pa.array([own.get(key) for own in self._pairs], pa.string())
+            if uses.as_id(key) and guess.type in (pa.float64(), pa.bool_()):
+                changed[key] = text
+            elif uses.as_number(key) and guess.type == text.type:
+                changed[key] = _as_numbers(key, text)
+        self.values |= changed
+        return {key: values.type for key, values in changed.items()}
 
     def added_to(self, stored: pa.Schema) -> pa.Schema:
         keys = pa.schema([(name, values.type) for name, values in self.values.items()])
@@ -91,6 +111,16 @@ def parse_values(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
         return typed if len(typed.unique()) == len(text.unique()) else None
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
+
+
+def _as_numbers(key: str, text: pa.Array) -> pa.Array:
+    for kind in _CASTS:
+        with suppress(pa.ArrowInvalid):
+            return text.cast(kind)
+    raise DataError(
+        f"dtypes= names the folder key {key!r}, whose values are not all numbers or all times: "
+        f"{listing(text.unique().drop_null().to_pylist())}. Give them ids with encode= instead."
+    )
 
 
 def _pair(folder: str) -> tuple[str, str | None]:

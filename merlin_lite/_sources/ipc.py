@@ -29,6 +29,7 @@ from merlin_lite._sources.surveyed import (
     SurveyedFile,
     SurveyedSource,
 )
+from merlin_lite._sources.unknown_types import refuse_unknown_type
 from merlin_lite._storage.files import File, FileChanged
 from merlin_lite._storage.paths import Found
 from merlin_lite.plan.spans import Integers
@@ -37,6 +38,7 @@ FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
 # Record batches join a piece until it has this many rows. Shuffled orders depend on it.
 _LEAST_PIECE_ROWS = 8192
 _FINGERPRINT_ROWS = 64
+_MOST_SCHEMA_BYTES = 1 << 20
 _SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
 
 
@@ -207,6 +209,9 @@ def _survey(found: Found) -> _Survey:
     except DataError:
         raise
     except (OSError, ValueError, struct.error, pa.ArrowException) as error:
+        if isinstance(error, pa.ArrowNotImplementedError):
+            head = bytes(file.read(0, min(file.size, _MOST_SCHEMA_BYTES)))
+            refuse_unknown_type(head.removeprefix(FILE_MAGIC + bytes(2)), file.name)
         raise DataError(
             f"Cannot read {file.name} as Arrow IPC: {error}. Restore the file, or name its "
             "format with engine=."

@@ -7,6 +7,7 @@ from typing import Any
 
 from merlin_lite._arguments import listing
 from merlin_lite._columns.arrays import is_instance
+from merlin_lite._columns.wanted import Uses
 from merlin_lite._errors import DataError
 from merlin_lite._parallel.dask_client import ClientRef
 from merlin_lite._sources.files import FileSource
@@ -15,6 +16,7 @@ from merlin_lite._sources.filters.source import folder_test
 from merlin_lite._sources.formats import TITLES, choose_files, parse_engine
 from merlin_lite._sources.frames import frame_to_table
 from merlin_lite._sources.hive import folder_key
+from merlin_lite._sources.hugging_face import without_leftovers
 from merlin_lite._sources.ipc import IpcSource
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.parquet.source import ParquetSource
@@ -38,16 +40,20 @@ class Opener:
         engine: str | None,
         storage_options: Mapping[str, Any] | None,
         format_options: Mapping[str, Any],
+        uses: Uses | None = None,
     ) -> None:
         _refuse_unknown(format_options)
-        self._options, engine = TextOptions.parse(format_options), parse_engine(engine)
+        self._options, engine = (
+            TextOptions.parse(format_options, uses or Uses()),
+            parse_engine(engine),
+        )
         self._source, self.paths = source, as_paths(source)
         self.found: list[Found] = []
         if self.paths is None:
             _refuse_misplaced(format_options, (), "a frame")
             return
         found = find_files(self.paths, storage_options, in_tables=engine is not None)
-        self._engine, self.found = choose_files(found, engine, self.paths)
+        self._engine, self.found = choose_files(without_leftovers(found), engine, self.paths)
         _refuse_misplaced(format_options, _OPTIONS[self._engine], TITLES[self._engine])
 
     def open(
@@ -62,16 +68,22 @@ class Opener:
                 raise
             source = readable
         source.check_indexes(wanted)
+        source.check_spellings(wanted)
         return source
 
     def _files(self, found: Sequence[Found], wanted: Sequence[str] | None) -> FileSource:
         if fault := next((item.fault for item in found if item.fault), None):
             raise DataError(fault)
+        source: FileSource
         if self._engine == "parquet":
-            return ParquetSource(found, wanted)
-        if self._engine == "arrow":
-            return IpcSource(found, wanted)
-        return TextSource(Csv if self._engine == "csv" else JsonLines, found, wanted, self._options)
+            source = ParquetSource(found, wanted)
+        elif self._engine == "arrow":
+            source = IpcSource(found, wanted)
+        else:
+            kind = Csv if self._engine == "csv" else JsonLines
+            source = TextSource(kind, found, wanted, self._options)
+        source.settle_keys(self._options.uses)
+        return source
 
     def _without_ruled_out(
         self, wanted: Sequence[str] | None, filters: Filters

@@ -9,7 +9,7 @@ import torch
 
 from merlin_lite._arguments import byte_size, column_names, unknown_column, whole_number
 from merlin_lite._columns.encoders import Hash, Vocabulary
-from merlin_lite._columns.wanted import NoSuchColumn
+from merlin_lite._columns.wanted import NoSuchColumn, Uses
 from merlin_lite._errors import DataError
 from merlin_lite._parallel.dask_client import ClientRef
 from merlin_lite._sources.catalog import Columns
@@ -87,7 +87,7 @@ class Dataset(MerlinDatasetMembers):
         self._client = ClientRef(merlin.client)
         names = None if columns is None else column_names("columns", columns)
         row_filter = Filters.parse(filters)
-        opener = Opener(source, engine, storage_options, format_options)
+        opener = Opener(source, engine, storage_options, format_options, Uses.of(encode, dtypes))
         declared = open_schema(schema, opener.paths, opener.found, storage_options)
         selector = declared if names is None else None
         if selector:

@@ -152,7 +152,7 @@ AMBIGUOUS = [
         [None, *"x1"],
     ),
     ("oslo,a\nrome,b\nbern,a\n", "looks like data.*names=", {"names": ["k", "x"]}, [*"aba"]),
-    ("x,y;z\n1,2;3\n", "by ',' or by ';'.*sep=", {"sep": ","}, [1]),
+    ("x,y;z\n1,2;3\n", "by ',' or by ';'.*sep=", {"sep": ",", "columns": "x"}, [1]),
     (
         "k,x\n1,2\n3\n",
         "line 3 of .*a.csv.*pad_short_rows=True",

@@ -22,6 +22,7 @@ from merlin_lite._sources.parquet.excerpt import MAGIC as MAGIC
 from merlin_lite._sources.parquet.excerpt import Excerpts
 from merlin_lite._sources.parquet.footer_checks import check_footer, parquet_schema
 from merlin_lite._sources.parquet.statistics import misordered_bounds
+from merlin_lite._sources.unknown_types import arrow_schema_in, refuse_unknown_type
 from merlin_lite._storage.files import File
 from merlin_lite.plan.spans import Integers
 
@@ -84,7 +85,11 @@ def read_footer(file: File) -> tuple[pq.FileMetaData, pa.Buffer, bytes]:
     tail = tail[-sampled:] if sampled <= tail.size else file.read(file.size - sampled, file.size)
     stored = tail[-length:]
     reader = pq.ParquetReader()
-    reader.open(pa.BufferReader(stored), pre_buffer=False)
+    try:
+        reader.open(pa.BufferReader(stored), pre_buffer=False)
+    except pa.ArrowNotImplementedError:
+        refuse_unknown_type(arrow_schema_in(stored), file.name)
+        raise
     return reader.metadata, stored, hashlib.blake2b(tail, digest_size=16).digest()
 
 

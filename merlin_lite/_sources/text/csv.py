@@ -5,17 +5,27 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from merlin_lite._errors import DataError
 from merlin_lite._sources.text.content import Text
-from merlin_lite._sources.text.csv_cells import cell_kinds, cell_values, choose_type, first_unfit
+from merlin_lite._sources.text.csv_cells import (
+    cell_kinds,
+    cell_values,
+    choose_type,
+    first_unfit,
+    unfit_cell,
+)
 from merlin_lite._sources.text.csv_heading import read_heading
+from merlin_lite._sources.text.csv_lists import split_lists, with_items
 from merlin_lite._sources.text.csv_rows import CsvRows
 from merlin_lite._sources.text.format import Findings, TextFormat
-from merlin_lite._sources.text.kinds import Kind
+from merlin_lite._sources.text.kinds import CODES, Kind
+from merlin_lite._sources.text.numbers import Bytes
 from merlin_lite._sources.text.options import TextOptions
 from merlin_lite._sources.text.passages import Passage, shown
-from merlin_lite._sources.text.sightings import Sighting, Sightings, SightingsByPath
+from merlin_lite._sources.text.sightings import Path, Sighting, Sightings, SightingsByPath
+from merlin_lite.plan.spans import Integers
 
 
 class Csv(TextFormat):
@@ -38,13 +48,14 @@ class Csv(TextFormat):
         every_row = self._dialect.split(passage)
         self._check_widths(every_row.without_blanks())
         every_row.check_quotes()
+        self._check_swallowed(every_row)
         passage.check_utf8()
         self._check_blanks(every_row)
         rows = self._kept(every_row)
         seen = SightingsByPath()
         for index, name in enumerate(self._names):
             if name is not None:
-                seen[name,] = self._survey_column(rows, index, name)
+                seen.update(self._survey_column(rows, index, name))
             else:
                 self._check_empty(rows, index)
         numbering = (self._unnamed, self._counted(rows)) if self._unnamed else None
@@ -55,40 +66,82 @@ class Csv(TextFormat):
         index = {name: i for i, name in enumerate(self._names)}
         for start in range(0, len(rows), batch_rows):
             batch = rows[start : start + batch_rows]
-            columns = [
-                cell_values(batch.column(index[field.name]), field.name, field.type, self.options)
-                for field in schema
-            ]
+            columns = [self._values(batch.column(index[field.name]), field) for field in schema]
             yield pa.Table.from_arrays(columns, schema=schema)
+
+    def _values(self, cells: pa.Array, field: pa.Field) -> pa.Array:
+        name, options = field.name, self.options
+        if not pa.types.is_list(field.type):
+            return cell_values(cells, name, field.type, options)
+        lists = self._lists(cells, name)
+        return with_items(lists, cell_values(lists.flatten(), name, field.type.value_type, options))
+
+    def _lists(self, cells: pa.Array, name: str) -> pa.ListArray:
+        sep = self.options.item_separator(name)
+        # Beside brackets, as beside numbers, such a word as NULL is no value.
+        kind = pa.string() if sep else CODES
+        return split_lists(cell_values(cells, "", kind, self.options).cast(pa.string()), sep)
 
     def _kept(self, rows: CsvRows) -> CsvRows:
         return rows if self.options.skip_blank_lines is False else rows.without_blanks()
 
-    def _survey_column(self, rows: CsvRows, index: int, name: str) -> Sightings:
+    def _survey_column(self, rows: CsvRows, index: int, name: str) -> dict[Path, Sightings]:
         cells, options = rows.column(index), self.options
-        kinds = cell_kinds(cells, options)
-        if self._dialect.sep != ";" or options.decimal:
+        kinds, places = cell_kinds(cells, options), np.arange(len(rows))
+        if options.item_separator(name):
+            kinds[self._lists(cells, name).is_valid().to_numpy(False)] = Kind.LIST
+        elif options.declared_type(name) == pa.string():
+            kinds[kinds == Kind.LIST] = Kind.TEXT
+        is_list = kinds == Kind.LIST
+        self._check_declared(rows, name, pc.if_else(is_list, None, cells), places)
+        seen: dict[Path, Sightings] = {(name,): self._sightings(rows, cells, kinds, places)}
+        if is_list.any():
+            lists = self._lists(pc.if_else(is_list, cells, None), name)
+            items, places = lists.flatten(), pc.list_parent_indices(lists).to_numpy()
+            self._check_declared(rows, name, items, places)
+            kinds = cell_kinds(items, options)
+            kinds[np.isin(kinds, [Kind.LIST, Kind.SEQUENCE])] = Kind.TEXT
+            seen[name, None] = self._sightings(rows, items, kinds, places)
+        return seen
+
+    def _sightings(
+        self, rows: CsvRows, cells: pa.Array, kinds: Bytes, places: Integers
+    ) -> Sightings:
+        """`places` has the row of each cell."""
+        if self._dialect.sep != ";" or self.options.decimal:
             # Only semicolons hint at a country where the point groups thousands.
             kinds[kinds == Kind.THREE_PLACES] = Kind.FRACTION
 
-        def sighting(row: int, count: int) -> Sighting:
-            return Sighting(
-                count, shown(cells[row].as_py() or ""), rows.passage.file, rows.line(row)
-            )
+        def sighting(cell: int, count: int) -> Sighting:
+            text = shown(cells[cell].as_py() or "")
+            return Sighting(count, text, rows.passage.file, rows.line(places[cell]))
 
-        if (declared := options.declared_type(name)) is not None:
-            convert = partial(cell_values, name=name, kind=declared, options=options)
-            if (unfit := first_unfit(cells, convert)) is not None:
-                option = "date_format" if name in options.date_format else "column_types"
-                raise DataError(
-                    f"Column {name!r} has {sighting(unfit, 1)}, which does not fit its entry in "
-                    f"{option}=. Correct either, or list the value in na_values=."
-                )
         return Sightings(
             (Kind(kind), sighting(int(np.argmax(kinds == kind)), count))
             for kind, count in enumerate(np.bincount(kinds).tolist())
             if count
         )
+
+    def _check_declared(self, rows: CsvRows, name: str, cells: pa.Array, places: Integers) -> None:
+        if (declared := self.options.declared_type(name)) is not None:
+            convert = partial(cell_values, name=name, kind=declared, options=self.options)
+            if (unfit := first_unfit(cells, convert)) is not None:
+                place = rows.passage.place(rows.starts[places[unfit]])
+                raise unfit_cell(name, f"{shown(cells[unfit].as_py())} on {place}", self.options)
+
+    def _check_swallowed(self, rows: CsvRows) -> None:
+        """Only with commas and semicolons is it the rule to put quotes around a quote."""
+        sep, options = self._dialect.sep, self.options
+        if sep in (",", ";") or options.trusts_quotes or len(self._names) < 2:
+            return
+        least = 1 if options.pad_short_rows else len(self._names) - 1
+        for row, lines in rows.spread():
+            if all(line.count(sep.encode()) >= least for line in lines if line.strip()):
+                raise DataError(
+                    f"A quote on {rows.show(row)} joins {len(lines):,} lines that each look like a "
+                    "row. If quotes are ordinary text, pass quotechar=None; if it is one row, "
+                    f"pass quotechar={options.quotechar!r}."
+                )
 
     def _check_widths(self, rows: CsvRows) -> None:
         width, sep = len(self._names), self._dialect.sep
@@ -105,6 +158,8 @@ class Csv(TextFormat):
                 f"{found} A value that holds {sep!r} must be in quotes. If the separator or the "
                 "header was mistaken, pass sep=, skiprows= or names=."
             )
+        if (quote := self._dialect.quotechar) and quote.encode() in rows.lines(row)[0]:
+            found += " If its quotes are ordinary text, pass quotechar=None."
         separators = {"\t": "tabs", ",": "commas"}.get(sep, "separators")
         raise DataError(
             f"{found} If rows have lost their trailing {separators}, pad_short_rows=True fills "

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from merlin_lite._sources.text.kinds import NUMBERS, Kind, exact_type
+from merlin_lite._errors import DataError
+from merlin_lite._sources.text.csv_lists import BRACKETED, SEQUENCE
+from merlin_lite._sources.text.kinds import CODES, NUMBERS, Kind, exact_type
 from merlin_lite._sources.text.numbers import Bytes, number_kinds
 from merlin_lite._sources.text.options import TextOptions
 from merlin_lite._sources.text.sightings import Ambiguous, Sightings
@@ -19,7 +21,7 @@ _NULL_WORDS = [*_NOT_AVAILABLE, "NaN", "nan", "NaT", "NULL", "null", "None", r"\
 _DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = _DAY + r"[T ][0-9]{2}:[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?"
 _FINE_TIME = _DAY + r"[T ][0-9]{2}:[0-9]{2}:[0-9]{2}\.[0-9]{7,9}"
-_ZONE = "(Z|[-+][0-9]{2}(:?[0-9]{2})?)"
+_ZONE = " ?(Z|UTC|[-+][0-9]{2}(:?[0-9]{2})?)"
 _SPACES = " \u00a0\u202f"
 _PATTERNS = {
     Kind.FRACTION: "[-+]?(inf|Inf|INF|Infinity)",
@@ -39,6 +41,8 @@ _PATTERNS = {
         "|[1-9][0-9]{0,2}[.][0-9]{3}([.][0-9]{3}([.][0-9]{3})?)?(,[0-9]+)?"
         f"|[1-9][0-9]{{0,2}}(['{_SPACES}][0-9]{{3}})+([.,][0-9]+)?)"
     ),
+    Kind.SEQUENCE: SEQUENCE,
+    Kind.LIST: BRACKETED,
 }
 _DATED = {Kind.DATE, Kind.TIME, Kind.FINE_TIME, Kind.INSTANT, Kind.FINE_INSTANT}
 _PROBES = 8
@@ -46,7 +50,7 @@ _PROBES = 8
 
 def cell_kinds(cells: pa.Array, options: TextOptions) -> Bytes:
     cells = _without(cells, options.na_values)
-    numbers = _plain_numbers(cells, options)
+    numbers = plain_numbers(cells, options)
     edges = np.frombuffer(numbers.buffers()[1], np.int32, len(cells) + 1, 4 * numbers.offset)
     text = np.frombuffer(numbers.buffers()[2] or b"", np.uint8)
     kinds = number_kinds(text, edges[:-1], edges[1:])
@@ -65,7 +69,7 @@ def cell_kinds(cells: pa.Array, options: TextOptions) -> Bytes:
         matching = rest[_mask(_matches(cells.take(rest), untried.pop(kind)))]
         kinds[matching] = kind
         if kind in _DATED:
-            cast = partial(pc.cast, target_type=exact_type({kind}))
+            cast = partial(cell_values, name="", kind=exact_type({kind}), options=options)
             # Such as 2024-02-30. One is enough to deny the column its type.
             if (unfit := first_unfit(cells.take(matching), cast)) is not None:
                 kinds[matching[unfit]] = Kind.TEXT
@@ -91,6 +95,14 @@ def first_unfit(cells: pa.Array, convert: Callable[[pa.Array], object]) -> int |
     return start
 
 
+def unfit_cell(name: str, cell: str, options: TextOptions) -> DataError:
+    option = "date_format" if name in options.date_format else "column_types"
+    return DataError(
+        f"Column {name!r} has {cell}, which does not fit its entry in {option}=. Correct either, "
+        "or list the value in na_values=."
+    )
+
+
 def choose_type(name: str, sightings: Sightings, options: TextOptions) -> pa.DataType:
     if (declared := options.declared_type(name)) is not None:
         return declared
@@ -106,6 +118,16 @@ def choose_type(name: str, sightings: Sightings, options: TextOptions) -> pa.Dat
         return pa.string()
 
     as_text = f'column_types={{{name!r}: "string"}}'
+    if lists := next((kind for kind in (Kind.LIST, Kind.SEQUENCE) if kind in kinds), None):
+        other = f", beside {sightings[Kind.TEXT]}" if Kind.TEXT in kinds else ""
+        raise Ambiguous(
+            f"Column {name!r} has {sightings[lists]}, which may be a list{other}. Say what "
+            f'separates its items, as in lists={{{name!r}: " "}}, or pass {as_text}.'
+        )
+    if options.uses.as_id(name) and Kind.LOCAL_NUMBER not in kinds:
+        return CODES
+    if options.uses.as_number(name) and kinds <= {Kind.ZERO_PADDED, Kind.SMALL}:
+        return pa.int64()
     if Kind.TEXT in kinds:
         usual = max(kinds, key=lambda kind: sightings[kind].count * (kind != Kind.TEXT))
         raise Ambiguous(
@@ -116,7 +138,7 @@ def choose_type(name: str, sightings: Sightings, options: TextOptions) -> pa.Dat
         )
     doubts = {
         Kind.LOCAL_NUMBER: "whose value depends on the country. Name its marks, as in "
-        f'decimal="," or thousands=",", or pass {as_text}.',
+        f'decimal="," or thousands=",", or pass {as_text}. If it is a list, pass lists=.',
         Kind.LOCAL_DATE: "a date that is not written as 2024-01-31. Give its form, as in "
         f'date_format={{{name!r}: "%d/%m/%Y"}}, or pass {as_text}.',
         Kind.ZERO_PADDED: "which as a number would lose its leading zeros. "
@@ -138,13 +160,19 @@ def cell_values(cells: pa.Array, name: str, kind: pa.DataType, options: TextOpti
     if pa.types.is_string(kind):
         return _without(cells, options.na_values)
     cells = _without(cells, [*options.na_values, *_NULL_WORDS])
+    if kind == CODES:  # so that +7 has the id that it has among integers
+        cells = pc.replace_substring_regex(cells, r"^\+([1-9][0-9]*)$", r"\1")
     if name in options.date_format:
         return _formatted_dates(cells, options.date_format[name], kind)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        cells = _plain_numbers(cells, options)
+        cells = plain_numbers(cells, options)
     try:
         return cells.cast(kind)
     except pa.ArrowInvalid:
+        if pa.types.is_timestamp(kind):
+            # Arrow takes no zone after a space, nor BigQuery's UTC.
+            cells = pc.replace_substring_regex(cells, " ?UTC$", "Z" if kind.tz else "")
+            return pc.replace_substring_regex(cells, " ([-+Z])", r"\1").cast(kind)
         if not pa.types.is_integer(kind):
             raise
         # Arrow takes neither +12 nor 12.0 for an integer.
@@ -161,7 +189,7 @@ def _formatted_dates(cells: pa.Array, form: str, kind: pa.DataType) -> pa.Array:
     return pa.array(dates).take(encoded.indices).cast(kind)
 
 
-def _plain_numbers(cells: pa.Array, options: TextOptions) -> pa.Array:
+def plain_numbers(cells: pa.Array, options: TextOptions) -> pa.Array:
     """Numbers as Python writes them."""
     decimal = options.decimal or "."
     if options.thousands:

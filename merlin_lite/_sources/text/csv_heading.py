@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from merlin_lite._columns.limits import check_width
 from merlin_lite._errors import DataError
@@ -18,7 +18,7 @@ from merlin_lite._sources.text.kinds import Kind
 from merlin_lite._sources.text.options import TextOptions
 from merlin_lite._sources.text.passages import REACHES, Passage, after_last_line_end, too_long
 
-_SEPARATORS = ",\t;|\x01"
+_SEPARATORS = ",", "\t", ";", "|", "\x01", "::"
 _ENOUGH_LINES = 32
 _LINE = re.compile(rb"[^\r\n]*(\r\n?|\n|$)")
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n])"?(\r\n?|\n)')
@@ -42,6 +42,7 @@ def read_heading(
     dialect = Dialect(sep or _separator(head, options), options.quotechar, options.escapechar)
     rows = dialect.split(head).without_blanks()
     check_width(int(rows.widths.max(initial=0)), text.name)
+    _check_split(rows, options)
     if options.names or not len(rows):
         is_named = len(rows) and options.skiprows is None and _starts_with_names(rows, options)
         body = _after(rows, 0, dialect) if is_named else head.part(0, 0)
@@ -93,6 +94,24 @@ def _separator(head: Passage, options: TextOptions) -> str:
     return first
 
 
+def _check_split(rows: CsvRows, options: TextOptions) -> None:
+    """Lines that all have some mark are more likely rows of several fields than of one."""
+    if not len(rows) or _usual_width(rows) > 1:
+        return
+    if len(options.names) < 2 if options.names else options.skiprows is not None:
+        return
+    texts = rows[:_ENOUGH_LINES].column(0).drop_null().to_pylist() or [""]
+    # Those of dates and numbers do not count.
+    marks = re.findall(r"[^\w.+-]+", texts[0]) if len(texts) > 1 or options.names else []
+    if mark := next((mark for mark in marks if all(mark[0] in text for text in texts)), None):
+        sep = r'r"\s+"' if mark.isspace() else repr(mark.strip())
+        raise DataError(
+            f"No known separator splits {rows.show(0)} or the lines below it. Give it, as in "
+            f"sep={sep}. If there is only one column, name it with names=, or pass skiprows=0 if "
+            "that line is its header."
+        )
+
+
 def _agreement(rows: CsvRows, options: TextOptions) -> tuple[bool, int]:
     """Whether the rows fit the names or the first row, and how many have the usual width."""
     if not len(rows) or (usual := _usual_width(rows)) == 1:
@@ -116,10 +135,11 @@ def _find_header(rows: CsvRows, options: TextOptions) -> int:
     named = np.bincount(row[np.isin(column, in_use)], minlength=len(rows))
     fullest = int(np.argmax(named == len(in_use)))
     # One word above numbers may be a stray value, but hardly two in one row.
-    signs = list(islice(_named_numbers(rows[fullest:], options), 2))
+    signs = _named_numbers(rows[fullest:], options)
     is_doubtful = len(signs) == 1 and _has_header_above(rows, fullest, signs[0], options)
     header = fullest if signs and not is_doubtful else 0
-    if not _is_words(rows.row(header), options) or (not signs and _recurs(rows)):
+    is_named = (signs and header == fullest) or _is_words(rows.row(header), options)
+    if not is_named or (not signs and _recurs(rows)):
         raise DataError(
             f"The first row, on {rows.show(header)}, looks like data and not like a header. Name "
             f"the {rows.widths.max()} columns with names=, or pass the number of lines above the "
@@ -147,31 +167,35 @@ def _has_header_above(rows: CsvRows, header: int, sign: int, options: TextOption
 
 
 def _recurs(rows: CsvRows) -> bool:
-    """Whether a cell of the first row is also a value in its column."""
-    first = rows.row(0)[:_MOST_COLUMNS_COMPARED]
-    return any(rows[1:].column(i).index(c).as_py() >= 0 for i, c in enumerate(first) if c.is_valid)
+    """Whether a cell of the first row is also a value in its column, but for its digits."""
+    width = min(rows.widths[0], _MOST_COLUMNS_COMPARED)
+    shapes = (pc.replace_substring_regex(rows.column(i), "[0-9]+", "0") for i in range(width))
+    return any(own[0].is_valid and own[1:].index(own[0]).as_py() >= 0 for own in shapes)
 
 
 def _is_words(cells: pa.Array, options: TextOptions) -> bool:
     return bool(np.isin(cell_kinds(cells, options), [Kind.TEXT, Kind.NULL]).all())
 
 
-def _named_numbers(rows: CsvRows, options: TextOptions) -> Iterator[int]:
-    """If the first row is all words, the columns below it that have none: signs of a header."""
+def _named_numbers(rows: CsvRows, options: TextOptions) -> list[int]:
+    """Signs of a header: up to two columns that have a word in the first row and none below.
+
+    Names may be whole numbers too, if all differ and there are two such signs.
+    """
     first, below = rows.row(0), rows[1:]
-    if not _is_words(first, options):
-        return
-    for index in np.flatnonzero(cell_kinds(first, options))[:_MOST_COLUMNS_COMPARED]:
-        kinds = cell_kinds(below.column(index), options)
-        if kinds.any() and Kind.TEXT not in kinds:
-            yield int(index)
+    own = cell_kinds(first, options)
+    words = np.flatnonzero(own == Kind.TEXT)[:_MOST_COLUMNS_COMPARED].tolist()
+    columns = ((index, cell_kinds(below.column(index), options)) for index in words)
+    signs = list(islice((i for i, kinds in columns if kinds.any() and Kind.TEXT not in kinds), 2))
+    is_numbered = np.isin(own, [Kind.TEXT, Kind.SMALL]).all() and len(first.unique()) == len(first)
+    return signs if _is_words(first, options) or (is_numbered and len(signs) == 2) else []
 
 
 def _starts_with_names(rows: CsvRows, options: TextOptions) -> bool:
     """Whether the first row is the very names that were given. Another header is an error."""
     if rows.row(0).to_pylist() == options.names:
         return True
-    if next(_named_numbers(rows, options), None) is not None:
+    if _named_numbers(rows, options):
         raise DataError(
             f"names= is for files without a header, but {rows.show(0)} looks like one. "
             f"Pass skiprows={rows.line(0)} to replace it, or skiprows=0 if it is data."

@@ -3,6 +3,7 @@
 Arrow's reader cannot pad short rows, see a quote behind padding or tell where a row lies.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,6 +18,8 @@ from merlin_lite._sources.text.passages import Passage, whole_lines
 from merlin_lite.backends.host.jit import inline, lean_kernel
 
 _LF, _CR, _SPACE, _TAB = b"\n\r \t"
+# The one pattern that `sep=` takes, as in pandas.
+WHITESPACE = r"\s+"
 _NO_FAULT, _UNCLOSED_QUOTE, _STRAY_QUOTE = range(3)
 # What is recorded of each row.
 _START, _FIRST_CELL, _WIDTH, _LINE, _IS_BLANK = range(5)
@@ -61,6 +64,16 @@ class CsvRows:
     def show(self, row: int) -> str:
         return f"{self.passage.place(self.starts[row])} ({self.passage.excerpt(self.starts[row])})"
 
+    def lines(self, row: int) -> list[bytes]:
+        """Those of the text from this row to the next."""
+        stop = self.starts[row + 1] if row + 1 < len(self) else self.length
+        return self.passage.data[self.starts[row] : stop].splitlines()
+
+    def spread(self) -> Iterator[tuple[int, list[bytes]]]:
+        """The rows that have line ends in quotes, with their lines."""
+        suspects = np.flatnonzero(np.diff(self._rows[:, _LINE], append=-1) != 1).tolist()
+        return ((row, lines) for row in suspects if len(lines := self.lines(row)) > 1)
+
     def row(self, row: int) -> pa.Array:
         return self._cells.slice(self._rows[row, _FIRST_CELL], self.widths[row])
 
@@ -103,12 +116,13 @@ class Dialect:
 
     def split(self, passage: Passage, least: int | None = None) -> CsvRows:
         """The rows that make `least` bytes, or all of them, up to any fault in the quotes."""
-        sep = np.frombuffer(self.sep.encode(), np.uint8)
+        sep = np.frombuffer(b"" if self.sep == WHITESPACE else self.sep.encode(), np.uint8)
         quote, escape = (ord(mark) if mark else -1 for mark in (self.quotechar, self.escapechar))
         data = passage.bytes_array
         most_rows = np.count_nonzero(data <= _CR) + 1
         text, rows = np.empty_like(data), np.empty((most_rows, 5), np.int32)
-        edges = np.zeros(most_rows + np.count_nonzero(data == sep[0]) + 2, np.int32)
+        separators = np.count_nonzero(data == sep[0] if len(sep) else data <= _SPACE)
+        edges = np.zeros(most_rows + separators + 2, np.int32)
         least = len(data) if least is None else min(int(least), len(data))
         cells, count, length, fault = _split(data, sep, quote, escape, least, (text, edges, rows))
         return CsvRows(
@@ -133,7 +147,10 @@ def _split(
     least: int,
     into: tuple[Bytes, Offsets, Offsets],
 ) -> tuple[int, int, int, int]:
-    """Gives the counts of cells, rows and bytes of `data` that went `into` those, and any fault."""
+    """Gives the counts of cells, rows and bytes of `data` that went `into` those, and any fault.
+
+    An empty `sep` stands for any run of padding.
+    """
     (text, edges, rows), size = into, len(data)
     zero: Any = np.int64(0)  # for a literal, Numba would compile each callee a second time
     at = written = cell = row = line = zero
@@ -146,7 +163,8 @@ def _split(
                 at, written, lines = _unquote(data, at + 1, quote, escape, text, written)
                 if at > size:
                     return cell, row, start, _UNCLOSED_QUOTE
-                at, line, blank = _after_padding(data, at, sep), line + lines, False
+                at = _after_padding(data, at, sep) if len(sep) else at
+                line, blank = line + lines, False
                 if not _ends_cell(data, at, sep):
                     return cell, row, start, _STRAY_QUOTE
             else:
@@ -158,6 +176,7 @@ def _split(
                 blank = blank and written == edges[cell]
             cell += 1
             edges[cell] = written
+            at = at if len(sep) else _after_padding(data, at, sep)
             if at == size or data[at] == _LF or data[at] == _CR:
                 break
             at += len(sep)
@@ -189,6 +208,8 @@ def _unquote(
 def _ends_cell(data: Bytes, at: int, sep: Bytes) -> bool:
     if at == len(data):
         return True
+    if not len(sep):
+        return bool(_is_padding(data[at]) or data[at] == _LF or data[at] == _CR)
     if data[at] != sep[0]:
         return bool(data[at] == _LF or data[at] == _CR)
     matched = 1
@@ -199,7 +220,7 @@ def _ends_cell(data: Bytes, at: int, sep: Bytes) -> bool:
 
 @lean_kernel
 def _after_padding(data: Bytes, at: int, sep: Bytes) -> int:
-    while at < len(data) and _is_padding(data[at]) and not _ends_cell(data, at, sep):
+    while at < len(data) and _is_padding(data[at]) and not (len(sep) and _ends_cell(data, at, sep)):
         at += 1
     return at
 

@@ -4,15 +4,18 @@ Arrow parses the values, but only once their types are known: left to itself it 
 and recurses without limit.
 """
 
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from merlin_lite._columns.limits import MOST_LEVELS
 from merlin_lite._errors import DataError
 from merlin_lite._sources.text.numbers import Bytes, Offsets
 from merlin_lite._sources.text.passages import Passage
+from merlin_lite._sources.text.sightings import Path
 from merlin_lite.backends.host.jit import lean_kernel
 
 _NO_FAULT, _NOT_AN_OBJECT, _UNFINISHED, _TOO_DEEP = range(4)
@@ -35,6 +38,24 @@ class JsonValues(NamedTuple):
     parents: Offsets  # the value around each, or -1 for a row
     key_starts: Offsets  # of its key in quotes, which is empty for a list's items
     key_stops: Offsets
+
+    def paths(self, passage: Passage) -> dict[int, Path]:
+        """That of each of the `fields`."""
+        paths: dict[int, Path] = {}
+        for first in first_of_each(self.fields)[0].tolist():
+            field, _, _, parent, key_start, key_stop = (array[first] for array in self)
+            key = json.loads(passage.data[key_start:key_stop] or "null")
+            paths[field] = () if parent < 0 else (*paths[self.fields[parent]], key)
+        return paths
+
+
+def first_of_each(numbers: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """Where each distinct number first occurs, in order, and how often it does."""
+    # Arrow numbers the groups in the order in which they first occur.
+    groups = pa.array(numbers).dictionary_encode().indices.to_numpy()
+    counts = np.bincount(groups)
+    firsts = np.maximum.accumulate(groups).searchsorted(np.arange(len(counts), dtype=np.int32))
+    return firsts, counts
 
 
 def find_values(passage: Passage) -> JsonValues:

@@ -27,8 +27,12 @@ class Kind(IntEnum):
     TEXT = auto()
     LIST = auto()
     OBJECT = auto()
+    SEQUENCE = auto()  # 3 0 7
 
 
+# The type of numbers that are read as they are spelled, such as zip codes. It differs from that
+# of other strings so that the parsers know them.
+CODES = pa.large_string()
 _SMALL = {Kind.SMALL, Kind.SMALL_NEGATIVE}
 _FRACTIONS = {Kind.FRACTION, Kind.THREE_PLACES}
 NUMBERS = _SMALL | _FRACTIONS | {Kind.LARGE, Kind.LARGE_NEGATIVE, Kind.UNSIGNED, Kind.HUGE}

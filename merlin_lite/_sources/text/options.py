@@ -5,11 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self, get_args, get_origin
 
 import pyarrow as pa
 
 from merlin_lite._arguments import column_names, flag, whole_number
+from merlin_lite._columns.wanted import Uses
 
 _TYPES = {
     "string": pa.string(),
@@ -89,7 +90,11 @@ class TextOptions:
 
     encoding: Annotated[str, _encoding] = "utf-8"
     column_types: Annotated[dict[str, pa.DataType], _by_column(_type)] = field(default_factory=dict)
-    # The rest are for CSV alone.
+    decimal: Annotated[str | None, partial(_one_of, ".,")] = None
+    thousands: Annotated[str | None, partial(_one_of, ",.' ")] = None
+    na_values: Annotated[list[str], _words] = field(default_factory=list)
+    date_format: Annotated[dict[str, str], _by_column(_text)] = field(default_factory=dict)
+    # These are for CSV alone.
     sep: Annotated[str | None, _text] = None
     names: Annotated[list[str] | None, _names] = None
     skiprows: Annotated[int | None, partial(whole_number, least=0)] = None
@@ -97,16 +102,17 @@ class TextOptions:
     skip_blank_lines: Annotated[bool | None, flag] = None
     quotechar: Annotated[str | None, _ascii_mark] = '"'
     escapechar: Annotated[str | None, _ascii_mark] = None
-    decimal: Annotated[str | None, partial(_one_of, ".,")] = None
-    thousands: Annotated[str | None, partial(_one_of, ",.' ")] = None
-    na_values: Annotated[list[str], _words] = field(default_factory=list)
-    date_format: Annotated[dict[str, str], _by_column(_text)] = field(default_factory=dict)
+    lists: Annotated[dict[str, str], _by_column(_text)] = field(default_factory=dict)
+    # These follow from the keywords, and are none themselves.
+    uses: Uses = field(default_factory=Uses)
+    trusts_quotes: bool = False
 
     @classmethod
-    def parse(cls, given: Mapping[str, Any]) -> Self:
+    def parse(cls, given: Mapping[str, Any], uses: Uses) -> Self:
         # None is the default of all but quotechar, which it turns off.
         used = {k: v for k, v in given.items() if v is not None or k == "quotechar"}
-        options = cls(**{k: get_args(cls.__annotations__[k])[1](k, v) for k, v in used.items()})
+        checked = {k: get_args(cls.__annotations__[k])[1](k, v) for k, v in used.items()}
+        options = cls(**checked, uses=uses, trusts_quotes="quotechar" in used)
         if options.thousands == (options.decimal or "."):
             raise ValueError(
                 f"thousands={options.thousands!r} is also the decimal mark. Pass decimal= too."
@@ -123,6 +129,12 @@ class TextOptions:
             return pa.date32()
         return pa.timestamp("us", "UTC" if re.search("%[zZ]", form) else None)
 
+    def item_separator(self, name: str) -> str | None:
+        """That of a column of lists. RecBole's headers say which those are."""
+        is_sequence = name.endswith((":token_seq", ":float_seq"))
+        is_text = self.column_types.get(name) == pa.string()
+        return self.lists.get(name, " " if is_sequence and not is_text else None)
 
-CSV_OPTIONS = tuple(option.name for option in fields(TextOptions))
-JSON_OPTIONS = ("encoding", "column_types")
+
+CSV_OPTIONS = tuple(option.name for option in fields(TextOptions) if get_origin(option.type))
+JSON_OPTIONS = CSV_OPTIONS[: CSV_OPTIONS.index("sep")]

@@ -1,7 +1,7 @@
 """From what was seen in all files to their schema."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -65,13 +65,15 @@ def build_schema(
     return schema
 
 
-def with_declared_types(schema: pa.Schema, declared: Mapping[str, pa.DataType]) -> pa.Schema:
+def with_declared_types(
+    schema: pa.Schema, declared: Callable[[str], pa.DataType | None]
+) -> pa.Schema:
     def retyped(name: str, kind: pa.DataType) -> pa.DataType:
         if pa.types.is_struct(kind):
             return pa.struct([(f.name, retyped(f"{name}.{f.name}", f.type)) for f in kind])
         if pa.types.is_list(kind):
             return pa.list_(retyped(name, kind.value_type))
-        return declared.get(name, kind)
+        return declared(name) or kind
 
     return pa.schema([(field.name, retyped(field.name, field.type)) for field in schema])
 

@@ -58,7 +58,7 @@ class TextSource(SurveyedSource):
         rows = sum(piece.rows for file in files for piece in file.pieces)
         stored = build_schema(seen, rows, partial(kind.column_type, options=options), wanted)
         names = [leaf.name for field in stored for leaf in leaves(field)]
-        for option in "column_types", "date_format":
+        for option in "column_types", "date_format", "lists":
             if unknown := [name for name in getattr(options, option) if name not in names]:
                 raise DataError(unknown_column(option, unknown[0], names))
 
@@ -70,7 +70,7 @@ class TextSource(SurveyedSource):
             f.with_metadata(unit_notes(f.name, time_types[f.name]))
             if f.name in guessed and unit_of(f.type)
             else f
-            for f in with_declared_types(stored, options.column_types)
+            for f in with_declared_types(stored, options.declared_type)
         )
         super().__init__(files, stored, filled, declared)
 
