@@ -1,9 +1,9 @@
 """What random ids are drawn from, and how. Resumed runs rely on the draws, so they never change.
 
 With `word(state, i)` the i-th word of SplitMix64, counted from 0, a row's state is
-`word(key, its number)`. Try `t` at its `j`-th id takes `word(state, t << 32 | j)`, scales the top
-53 bits to a point below the total weight, and gives the id that covers that point. After `TRIES`
-ids that the row must avoid, one more try is made over the weights of the other ids alone.
+`word(key, its number)`. Try `t` at its `j`-th id gives the id that covers the point
+`word(state, t << 32 | j) * total_weight >> 64`. After `TRIES` ids that the row must avoid, one more
+try is made over the weights of the other ids alone.
 """
 
 from typing import NamedTuple, Self
@@ -14,7 +14,7 @@ import numpy.typing as npt
 from merlin_lite.backends.layout import Array
 
 TRIES = 32
-POINT_BITS = 53
+_POINT_BITS = 53
 _MOST_GUIDE_BITS = 24
 
 
@@ -30,13 +30,13 @@ class IdWeights(NamedTuple):
     def of(cls, first: int, weights: npt.NDArray[np.float64]) -> Self:
         """`weights` go by id, and are 0 below `first`."""
         running = np.append(0, weights.cumsum())
-        edges = (running / running[-1] * 2.0**POINT_BITS).astype(np.int64)
+        edges = (running / running[-1] * 2.0**_POINT_BITS).astype(np.int64)
         bits = min((4 * len(weights)).bit_length(), _MOST_GUIDE_BITS)
-        points = np.arange(2**bits + 1) << (POINT_BITS - bits)
+        points = np.arange(2**bits + 1) << (_POINT_BITS - bits)
         guide = edges[:-1].searchsorted(points, side="right") - 1
         return cls(first, len(weights), edges, guide.astype(np.int32))
 
     @property
     def guide_shift(self) -> int:
         """From a point to its place in the guide."""
-        return 0 if self.guide is None else POINT_BITS + 1 - (len(self.guide) - 1).bit_length()
+        return 0 if self.guide is None else _POINT_BITS + 1 - (len(self.guide) - 1).bit_length()

@@ -344,7 +344,7 @@ __device__ __forceinline__ u64 random_word(u64 state, i64 index) {
 }
 
 __device__ __forceinline__ i64 random_below(i64 total, u64 word) {
-  return (i64)((double)(word >> 11) * ((double)total / (double)(1LL << 53)));
+  return (i64)__umul64hi((u64)total, word);
 }
 
 struct CropJob {

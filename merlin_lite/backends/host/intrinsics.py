@@ -75,3 +75,15 @@ def transpose(_context, targets, sources, width):
 
     four = types.UniTuple(types.int64, 4)
     return types.void(four, four, width), generate
+
+
+@intrinsic
+def high_product(_context, left, right):
+    """The upper 64 bits of a 128-bit product, which are below `left`."""
+
+    def generate(_context, builder, _signature, arguments):
+        wide = ir.IntType(128)
+        product = builder.mul(*(builder.zext(factor, wide) for factor in arguments))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.int64(types.int64, types.uint64), generate

@@ -6,16 +6,16 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from merlin_lite.backends.host.intrinsics import load_int64
+from merlin_lite.backends.host.intrinsics import high_product, load_int64
 from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.backends.host.memory import addresses, empty
 from merlin_lite.backends.layout import Array, Batched, Column, Crop
-from merlin_lite.backends.sampling import POINT_BITS, TRIES, IdWeights
+from merlin_lite.backends.sampling import TRIES, IdWeights
 from merlin_lite.plan.spans import Integers
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A set so empty that a probe nearly always ends at once, as the processor predicts.
-_SLOTS_PER_ID = 16
+_SLOTS_PER_ID, _LEAST_SLOTS = 16, 128
 _NO_NUMBERS = np.empty(0, np.int64)
 
 
@@ -55,7 +55,7 @@ class _Sets:
         self.values = addresses(self._alive)
         self.offsets = addresses(column.offsets[0] for column in lists)
         longest = sum(int(np.diff(column.offsets[0]).max()) for column in lists)
-        self.slots = empty(2 * _SLOTS_PER_ID * (longest + 1))
+        self.slots = empty(max(2 * _SLOTS_PER_ID * longest, _LEAST_SLOTS))
 
 
 @inline
@@ -64,11 +64,6 @@ def _word(state: np.uint64, index: int) -> np.uint64:
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
-
-
-@inline
-def _below(total: int, word: np.uint64) -> int:
-    return int(np.int64(word >> np.uint64(64 - POINT_BITS)) * (total * 2.0**-POINT_BITS))
 
 
 @lean_kernel
@@ -84,7 +79,7 @@ def _crop(
     for row in range(len(offsets) - 1):
         start, stop = offsets[row], offsets[row + 1]
         spare = max(0, stop - start - limit)
-        start += _below(spare + 1, _word(key, numbers[row])) if len(numbers) else spare
+        start += high_product(spare + 1, _word(key, numbers[row])) if len(numbers) else spare
         stop = min(stop, start + limit)
         out[2 * row] = start = min(start + drop_first, stop)
         out[2 * row + 1] = max(start, stop - drop_last)
@@ -92,19 +87,23 @@ def _crop(
 
 
 @inline
+def _home(slots: Integers, id_: int) -> np.uint64:
+    return (np.uint64(id_) * _GOLDEN >> np.uint64(32)) & np.uint64(len(slots) - 1)
+
+
+@inline
 def _slot(slots: Integers, id_: int) -> np.uint64:
     """Where an id is in a set whose size is a power of two, or else an empty place, holding 0."""
-    mask = np.uint64(len(slots) - 1)
-    slot = (np.uint64(id_) * _GOLDEN >> np.uint64(32)) & mask
+    slot = _home(slots, id_)
     while slots[slot] and slots[slot] != id_:
-        slot = (slot + np.uint64(1)) & mask
+        slot = (slot + np.uint64(1)) & np.uint64(len(slots) - 1)
     return slot
 
 
 @lean_kernel
 def _fill_set(room: Integers, values: Integers, offsets: Integers, row: int) -> int:
     """Make a set of a row's positive ids at the start of `room`, and return its size."""
-    items, size = 0, 1
+    items, size = 0, _LEAST_SLOTS
     for own in offsets:
         items += load_int64(own + 8 * row + 8) - load_int64(own + 8 * row)
     while size < _SLOTS_PER_ID * items:
@@ -151,6 +150,9 @@ def _weight_before(id_: int, first: int, edges: Integers, slots: Integers) -> in
 def _id_at(point: int, edges: Integers, guide: npt.NDArray[np.int32], shift: int) -> int:
     place = np.uint64(point >> shift)
     low, high = np.int64(guide[place]), np.int64(guide[place + np.uint64(1)])
+    # One step with no branch to mispredict, which nearly always ends the search.
+    is_later = edges[np.uint64(low + 1)] <= point
+    low, high = low + is_later, low + is_later * (high - low)
     while low < high:
         middle = (low + high + 1) >> 1
         low, high = (middle, high) if edges[np.uint64(middle)] <= point else (low, middle - 1)
@@ -178,22 +180,24 @@ def _draw(
         slots = room[: _fill_set(room, values, offsets, row)]
         # All first tries in loops of their own, which vectorise, or overlap their cache misses.
         for j in range(len(ids)):
-            ids[j] = _below(total, _word(state, j)) + (0 if len(edges) else first)
+            ids[j] = high_product(total, _word(state, j)) + (0 if len(edges) else first)
         for j in range(len(ids) if len(edges) else 0):
             ids[j] = _id_at(ids[j], edges, guide, shift)
         for j in range(len(ids)):
+            if not slots[_home(slots, ids[j])]:
+                continue
             tries = 1
             while slots[_slot(slots, ids[j])]:
                 word = _word(state, tries << 32 | j)
                 if tries < TRIES:
-                    point = _below(total, word)
+                    point = high_product(total, word)
                     ids[j] = _id_at(point, edges, guide, shift) if len(edges) else first + point
                     tries += 1
                     continue
                 free = _weight_before(stop, first, edges, slots)
                 if not free:
                     return row
-                point, low, high = _below(free, word), first, stop - 1
+                point, low, high = high_product(free, word), first, stop - 1
                 while low < high:
                     middle = (low + high + 1) >> 1
                     is_early = _weight_before(middle, first, edges, slots) <= point

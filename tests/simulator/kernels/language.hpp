@@ -20,6 +20,10 @@ template <class T> T max(T a, T b) { return a < b ? b : a; }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
+
 #define SIMULATED_ATOMIC(name, result)                  \
   template <class T, class U> T name(T* at, U value) {  \
     T old = *at, operand = value;                       \
