@@ -1,6 +1,7 @@
 """Running a source's reader on the pool."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from merlin_lite._parallel.task_pool import Task
@@ -23,6 +24,7 @@ class Decoding:
         options = ReadOptions(
             self._groups, size, contents.piece_bytes, settings.decoder, setup.use_cudf, *uneven
         )
+        options = replace(options, decoder_bytes=setup.decoding.decoder_bytes)
         self._reader = contents.source.reader(contents.fields, resources.backend, options)
 
     def supply(self, places: Spans, room: Task[None]) -> Supply:

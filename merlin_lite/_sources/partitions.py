@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, tee
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,8 @@ from merlin_lite._columns.arrow_types import is_bytes, is_list, is_text, item_ty
 from merlin_lite._columns.retype import conform_table, decoded, retyped_schema, selectable
 from merlin_lite._errors import DataError, DeviceError
 from merlin_lite._sources.cursor import Cursor
+from merlin_lite._sources.parquet.frames import plan_read
+from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.source import Source
 from merlin_lite.backends.devices import CPU, ON_HOST, settle_device, uses_cudf
 from merlin_lite.plan.spans import Spans, running_total
@@ -37,6 +40,45 @@ def _no_rows(schema: pa.Schema, columns: Sequence[str]) -> pa.Table:
     # `Schema.empty_table` fails on some extension types.
     fields = [schema.field(name) for name in columns]
     return pa.table([pa.nulls(0, field.type) for field in fields], schema=pa.schema(fields))
+
+
+def read_frames(
+    source: Source,
+    schema: pa.Schema,
+    spans: Iterable[tuple[int, int]],
+    decoder: str,
+    device: torch.device | None,
+) -> Iterator[Any]:
+    """The rows of each `(start, stop)`. What cannot be a frame at all is refused at once."""
+    make_frame, gpu = frame_maker(schema, decoder, device), frames_gpu(decoder, device)
+    if gpu is None or not isinstance(source, ParquetSource):
+        return map(make_frame, read_ranges(source, schema.names, spans))
+    return _decoded_on_gpu(source, schema, spans, make_frame, gpu.index)
+
+
+def _decoded_on_gpu(
+    source: ParquetSource,
+    schema: pa.Schema,
+    spans: Iterable[tuple[int, int]],
+    make_frame: Callable[[pa.Table], Any],
+    ordinal: int,
+) -> Iterator[Any]:
+    from merlin_lite.backends.cuda.cudf_frames import series_to_frame
+
+    edges = running_total(source.piece_rows)
+    reads = ((span, plan_read(source, edges, schema, *span)) for span in spans)
+    for served, alike in groupby(reads, lambda pair: pair[1].columns.keys()):
+        left = [name for name in schema.names if name not in served]
+        ours, arrows = tee(alike)
+        tables = read_ranges(source, left, (span for span, _ in arrows))
+        for _, read in ours:
+            series = read.series(ordinal)
+            if left:
+                frame = make_frame(next(tables))
+                series |= {name: frame[name] for name in left}
+            else:
+                next(arrows)
+            yield series_to_frame({name: series[name] for name in schema.names})
 
 
 def frame_maker(

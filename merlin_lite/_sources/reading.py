@@ -45,6 +45,7 @@ class ReadOptions:
     # always keep its cursors. If negative, as much as two chunks.
     cursor_bytes: int = -1
     epoch: int = 0
+    decoder_bytes: int = 0  # for all the tasks that decode at one time
 
     def chunk_rows(self, piece_rows: Integers) -> Integers:
         """How many of each piece's average rows make a chunk."""

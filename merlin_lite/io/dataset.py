@@ -17,7 +17,7 @@ from merlin_lite._sources.filters.predicate import Filters
 from merlin_lite._sources.filters.source import apply_filters
 from merlin_lite._sources.identity import Data
 from merlin_lite._sources.opening import Opener
-from merlin_lite._sources.partitions import frame_maker, read_ranges
+from merlin_lite._sources.partitions import read_frames
 from merlin_lite._sources.schema_lookup import open_schema
 from merlin_lite.backends.devices import DECODERS, DeviceLike, parse_device
 from merlin_lite.io._merlin import MerlinDatasetMembers, MerlinKeywords
@@ -293,5 +293,4 @@ class Dataset(MerlinDatasetMembers):
         self, columns: str | Sequence[str] | None, ranges: Iterable[tuple[int, int]]
     ) -> Iterator[Any]:
         schema = self._data.stored(columns)
-        make_frame = frame_maker(schema, self._decoder, self._device)
-        return map(make_frame, read_ranges(self._data.source, schema.names, ranges))
+        return read_frames(self._data.source, schema, ranges, self._decoder, self._device)

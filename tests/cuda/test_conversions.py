@@ -64,9 +64,9 @@ def decoded_apart(target, dataset):
     from merlin_lite.backends.cuda.gpu import working_on
 
     source, fields = dataset._data.source, dataset._data.fields(dataset.schema.column_names, ())
-    parts = [[source.row_group(piece)] for piece in range(len(source.piece_rows))]
+    groups = list(map(source.row_group, range(len(source.piece_rows))))
     with working_on(target.device.index):
-        found = decode_with_cudf(parts, fields)
+        found = decode_with_cudf(groups, fields)
         return fields, [[own and own.values.get().tobytes() for own in part] for part in found]
 
 

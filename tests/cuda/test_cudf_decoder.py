@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from merlin_lite import DataError, Dataset, DeviceError, Loader
 from merlin_lite._storage.files import LocalFile
@@ -30,6 +31,11 @@ def mixed_table(rows):
 
 
 @pytest.fixture
+def a_call_for_each_row_group(monkeypatch):
+    monkeypatch.setattr("merlin_lite._sources.parquet.cudf_pieces._MOST_CALL_BYTES", 1)
+
+
+@pytest.fixture
 def folder(tmp_path):
     return write_layout(tmp_path, [[100] * 6])
 
@@ -39,7 +45,7 @@ def test_cudf_decodes_off_the_default_stream_from_a_pool(folder):
         import rmm
 
         assert flat(batch_ids(Loader(Dataset(folder, device=1), 64))) == list(range(600))
-        assert len(machine.parquet_reads) == 6
+        assert [read.rows for read in machine.parquet_reads] == [600]
         for read in machine.parquet_reads:
             assert read.stream != machine.default_streams[1].handle
             assert isinstance(read.resource, rmm.mr.CudaAsyncMemoryResource)
@@ -47,6 +53,7 @@ def test_cudf_decodes_off_the_default_stream_from_a_pool(folder):
         assert set(machine.ranges) == {"merlin_lite decode", "merlin_lite gather"}
 
 
+@pytest.mark.usefixtures("a_call_for_each_row_group")
 def test_reads_at_the_same_time_have_streams_of_their_own_which_are_reused(folder):
     with simulate(gpus=1) as machine:
         import pylibcudf
@@ -73,6 +80,7 @@ def test_cudf_gets_the_memory_that_torch_has_cached(folder):
         assert machine.parquet_reads
 
 
+@pytest.mark.usefixtures("a_call_for_each_row_group")
 def test_threads_that_start_together_share_one_pool(folder, monkeypatch):
     with simulate(gpus=1) as machine:
         import rmm
@@ -105,7 +113,7 @@ def test_nested_lists_go_through_arrow_only_in_their_legacy_form(shared_data, tm
             assert len(machine.parquet_reads) == reads
 
 
-def test_cudf_is_given_only_the_columns_and_row_group_that_it_decodes(tmp_path, monkeypatch):
+def test_cudf_is_given_only_the_columns_that_it_decodes(tmp_path, monkeypatch):
     table = mixed_table(300)
     pq.write_table(table, tmp_path / "a", row_group_size=100, write_page_index=True)
     with simulate(gpus=1):
@@ -116,7 +124,7 @@ def test_cudf_is_given_only_the_columns_and_row_group_that_it_decodes(tmp_path, 
         monkeypatch.setattr(pylibcudf.io, "SourceInfo", lambda s: given.extend(s) or source(s))
         list(Loader(dataset, 100, threads=1))
     excerpts = [pq.ParquetFile(pa.BufferReader(data.getbuffer())) for data in given]
-    assert [excerpt.num_row_groups for excerpt in excerpts] == [1, 1, 1]
+    assert [excerpt.num_row_groups for excerpt in excerpts] == [3]
     assert not any(e.metadata.row_group(0).column(0).has_offset_index for e in excerpts)
     found = pa.concat_tables(excerpt.read() for excerpt in excerpts)
     assert found.to_pydict() == table.select(["nested", "flag", "id"]).to_pydict()
@@ -131,6 +139,61 @@ def test_each_byte_that_cudf_decodes_is_read_once(tmp_path, monkeypatch):
         list(Loader(dataset.to(0), 5000))
         assert len(machine.parquet_reads) == 1
     assert asked == [(4, group.byte_ranges("items")[0][1])]
+
+
+def test_one_call_takes_the_row_groups_of_all_files_that_store_them_alike(tmp_path):
+    write_layout(tmp_path, [[10, 20], [30], [5]])
+    narrow = numbered_table(30, 30)
+    narrow = narrow.set_column(0, "id", narrow["id"].cast(pa.int8()))
+    pq.write_table(narrow, tmp_path / "part_1.parquet")
+    with simulate(gpus=1) as machine:
+        assert flat(batch_ids(Loader(Dataset(tmp_path, device=0), 8))) == list(range(65))
+        assert [read.rows for read in machine.parquet_reads] == [35, 30]
+
+
+def test_a_call_is_split_before_a_column_has_more_values_than_cudf_counts(folder, monkeypatch):
+    monkeypatch.setattr("merlin_lite._sources.parquet.cudf._MOST_VALUES", 600)
+    with simulate(gpus=1) as machine:
+        assert flat(batch_ids(Loader(Dataset(folder, device=0), 64))) == list(range(600))
+        assert [read.rows for read in machine.parquet_reads] == [300, 300]
+
+
+def test_a_failed_call_is_traced_to_its_row_group(folder):
+    path = folder / "part_0.parquet"
+    start = pq.read_metadata(path).row_group(4).column(0).data_page_offset
+    with path.open("r+b") as file:
+        file.seek(start + 40)
+        file.write(b"\xff" * 150)
+    with simulate(gpus=1), pytest.raises(DataError, match=r"read row group 4 of \S*parquet: "):
+        list(Loader(Dataset(folder, device=0), 600))
+
+
+@pytest.mark.parametrize("partitions", [None, 2, 40])
+def test_frames_are_those_that_arrow_would_make(gpu_target, tmp_path, partitions):
+    table = mixed_table(120).append_column("when", pa.array(range(120), pa.timestamp("ms")))
+    table = table.append_column("gaps", pa.array([None, 1.5] * 60))
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=50)
+    torch.cuda.set_device(gpu_target.device)
+    frames = []
+    for source in tmp_path, table:
+        dataset = gpu_target.dataset(source).repartition(partitions or 3)
+        frames.append(list(dataset.to_iter()) if partitions else [dataset.head(110)])
+    for ours, arrows in zip(*frames, strict=True):
+        if gpu_target.decoder == "cudf":
+            ours, arrows = ours.to_arrow(), arrows.to_arrow()
+        assert ours.equals(arrows)
+
+
+def test_cudf_decodes_frames_unless_they_are_a_small_part_of_a_row_group(tmp_path):
+    pq.write_table(mixed_table(120), tmp_path / "a.parquet", row_group_size=50)
+    with simulate(gpus=1) as machine:
+        dataset = Dataset(tmp_path, device=0)
+        assert len(dataset.head()) == 5
+        assert not machine.parquet_reads
+        assert [len(frame) for frame in dataset.to_iter()] == [50, 50, 20]
+        served = ["id", "nested", "text", "flag"]
+        assert [read[:2] for read in machine.parquet_reads] == [(served, n) for n in (50, 50, 20)]
+        assert [len(frame) for frame in dataset.to_iter("id", [2, 0])] == [20, 50]
 
 
 def test_the_simulator_refuses_a_path_from_a_loader(folder, monkeypatch):

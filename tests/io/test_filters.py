@@ -87,7 +87,7 @@ def test_a_filtered_frame_stays_in_memory(target):
 def test_cudf_decodes_the_row_groups_with_rows_that_pass(gpu_target, tmp_path, monkeypatch):
     pieces, decode = [], parquet.decode_with_cudf
     monkeypatch.setattr(
-        parquet, "decode_with_cudf", lambda *a: pieces.append(a[0].index) or decode(*a)
+        parquet, "decode_with_cudf", lambda *a: pieces.extend(g.index for g in a[0]) or decode(*a)
     )
     dataset = gpu_target.dataset(write_layout(tmp_path, [[10] * 4]), filters=[("id", ">", 14)])
     assert flat(batch_ids(Loader(dataset, 8))) == list(range(15, 40))

@@ -184,7 +184,7 @@ class TestCudf:
         write(f"{folder}/a.parquet", numbered_table(30), row_group_size=10)
         loader = Loader(Dataset(folder, device=0, decoder="cudf"), 8)
         assert flat(batch_ids(loader)) == list(range(30))
-        assert [read.columns for read in machine.parquet_reads] == [["id", "half", "items"]] * 3
+        assert [read.columns for read in machine.parquet_reads] == [["id", "half", "items"]]
 
     def test_a_damaged_page_is_caught(self, folder, machine):
         write(f"{folder}/a.parquet", random_table(100), write_page_checksum=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -27,9 +27,6 @@ if TYPE_CHECKING:
 _CODECS = {"UNCOMPRESSED", "SNAPPY", "ZSTD", "GZIP", "BROTLI"}
 _MOST_VALUES = 2**31 - 1
 
-# Whole row groups that make one chunk.
-Groups: TypeAlias = Sequence[RowGroup]
-
 
 class Stored(NamedTuple):
     """How a column is stored. One file can hold the row groups that agree on it."""
@@ -38,61 +35,61 @@ class Stored(NamedTuple):
     type: pa.DataType  # of its leaf
 
 
-def decode_with_cudf(parts: Sequence[Groups], fields: Sequence[Field]) -> list[list[Column | None]]:
-    """Each part's columns, from one call for all the parts that are stored alike.
+def decode_with_cudf(
+    groups: Sequence[RowGroup], fields: Sequence[Field]
+) -> list[list[Column | None]]:
+    """Each row group's columns, from one call for all those that are stored alike.
 
     The host has to decode a field that gets no column. That is also how a bad value is reported.
     """
     wanted = list(filter(_can_convert, fields))
     alike: dict[tuple[Stored | None, ...], list[int]] = {}
-    for place, part in enumerate(parts):
-        alike.setdefault(tuple(stored_as(part, field.leaf) for field in wanted), []).append(place)
-    found: list[dict[Field, Column | None]] = [{} for _ in parts]
+    for place, group in enumerate(groups):
+        alike.setdefault(tuple(_stored_in(group, own.leaf) for own in wanted), []).append(place)
+    found: list[dict[Field, Column | None]] = [{} for _ in groups]
     for ways, places in alike.items():
         if served := {field: way for field, way in zip(wanted, ways, strict=True) if way}:
-            decoded = _decode([parts[place] for place in places], served)
+            decoded = _decode([groups[place] for place in places], served)
             for place, columns in zip(places, decoded, strict=True):
                 found[place] = dict(zip(served, columns, strict=True))
     return [list(map(columns.get, fields)) for columns in found]
 
 
-def stored_as(groups: Groups, leaf: Leaf) -> Stored | None:
+def stored_as(groups: Sequence[RowGroup], leaf: Leaf) -> Stored | None:
     """None unless cuDF can read the leaf in all these row groups together."""
-    ways = {_stored_in(group, leaf) for group in groups}
-    if len(ways) > 1 or None in ways or _entries(groups, leaf.column) > _MOST_VALUES:
+    way, *others = {_stored_in(group, leaf) for group in groups}
+    if way is None or others or sum(_entries(own, leaf.column) for own in groups) > _MOST_VALUES:
         return None
-    return ways.pop()
+    return way
 
 
-def excerpt(groups: Groups, columns: dict[str, Stored]) -> npt.NDArray[np.uint8]:
+def excerpt(groups: Sequence[RowGroup], columns: dict[str, Stored]) -> npt.NDArray[np.uint8]:
     """A file with just these columns. Their checksums have been verified."""
     branches = [stored.branch for stored in columns.values()]
     return assemble(branches, [(group.rows, _chunks(group, list(columns))) for group in groups])
 
 
-def place_of(groups: Groups) -> str:
+def place_of(*groups: RowGroup) -> str:
     first, last = (f"row group {own.index} of {own.file.name}" for own in (groups[0], groups[-1]))
     return first if len(groups) == 1 else f"{first} to {last}"
 
 
-def _decode(parts: Sequence[Groups], served: dict[Field, Stored]) -> list[list[Column | None]]:
+def _decode(groups: Sequence[RowGroup], served: dict[Field, Stored]) -> list[list[Column | None]]:
     from merlin_lite.backends.cuda.conversions import Part
     from merlin_lite.backends.cuda.cudf_decoder import read_parquet
 
     columns = {field.leaf.column: stored for field, stored in served.items()}
     places = {name: place for place, name in enumerate(columns)}
     requests = [_request(field, places[field.leaf.column], way) for field, way in served.items()]
-    edges = running_total([sum(group.rows for group in part) for part in parts]).tolist()
-    entries = np.array([[_entries(part, name) for name in columns] for part in parts])
-    cut = list(map(Part, map(range, edges, edges[1:]), entries.tolist()))
-    if entries.sum(0).max() <= _MOST_VALUES:
-        data = excerpt([group for part in parts for group in part], columns)
-        with blaming(place_of(parts[0])) if len(parts) == 1 else suppress(OSError):
-            return read_parquet(data, requests, cut)
-        del data
+    edges = running_total([group.rows for group in groups]).tolist()
+    entries = [[_entries(group, name) for name in columns] for group in groups]
+    parts = list(map(Part, map(range, edges, edges[1:]), entries))
+    if np.sum(entries, 0).max() <= _MOST_VALUES:
+        with blaming(place_of(*groups)) if len(groups) == 1 else suppress(OSError):
+            return read_parquet(excerpt(groups, columns), requests, parts)
     # They are too much for one call, or it has yet to be found which of them is damaged.
-    half = len(parts) // 2
-    return _decode(parts[:half], served) + _decode(parts[half:], served)
+    half = len(groups) // 2
+    return _decode(groups[:half], served) + _decode(groups[half:], served)
 
 
 def _request(field: Field, column: int, stored: Stored) -> "Request":
@@ -105,7 +102,7 @@ def _request(field: Field, column: int, stored: Stored) -> "Request":
 
 
 def _chunks(group: RowGroup, columns: Sequence[str]) -> list[ColumnChunk]:
-    with blaming(place_of([group])):
+    with blaming(place_of(group)):
         ranges = group.byte_ranges(*columns)
         described, fetched = group.footer.row_group(group.index), Fetched(group.file, ranges)
         chunks = []
@@ -118,9 +115,9 @@ def _chunks(group: RowGroup, columns: Sequence[str]) -> list[ColumnChunk]:
         return chunks
 
 
-def _entries(groups: Groups, column: str) -> int:
-    chunks = (g.footer.row_group(g.index).column(g.schema.chunks[column][0]) for g in groups)
-    return sum(max(0, chunk.num_values) for chunk in chunks)
+def _entries(group: RowGroup, column: str) -> int:
+    (leaf,) = group.schema.chunks[column]
+    return int(group.footer.row_group(group.index).column(leaf).num_values)
 
 
 def _can_convert(field: Field) -> bool:
@@ -143,6 +140,7 @@ def _stored_in(group: RowGroup, leaf: Leaf) -> Stored | None:
     is_readable = (
         (_is_number(kind) or (is_bytes(kind) and chunk.physical_type == "BYTE_ARRAY"))
         and chunk.compression in _CODECS
+        and 0 <= chunk.num_values <= _MOST_VALUES
         and not _has_bit_packed_levels(group, index, chunk.encodings)
         and not _is_legacy_nested_list(len(leaf.lengths), chunk.path_in_schema)
     )

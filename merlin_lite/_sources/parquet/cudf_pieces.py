@@ -32,7 +32,7 @@ class CudfPieces:
     ) -> None:
         self._new_call = partial(_Call, source, row_group, on_host)
         self._piece_bytes = options.piece_bytes
-        self._call_bytes = min(options.chunk_bytes // _COPIES // _CALLS_AT_ONCE, _MOST_CALL_BYTES)
+        self._call_bytes = min(options.decoder_bytes // _COPIES // _CALLS_AT_ONCE, _MOST_CALL_BYTES)
         self._calls: deque[Task[Chunk]] = deque(maxlen=_CALLS_AT_ONCE)
 
     def queue(
@@ -70,15 +70,16 @@ class _Call:
     decoded: dict[int, list[Column | None]]
 
     def decode(self, pieces: Sequence[int]) -> Chunk:
-        parts = []
+        groups = []
         for piece in pieces:
             with blaming(self.source.describe(piece)):
-                parts.append([self.row_group(piece)])
-        self.decoded.update(zip(pieces, decode_with_cudf(parts, self.fields), strict=True))
+                groups.append(self.row_group(piece))
+        self.decoded.update(zip(pieces, decode_with_cudf(groups, self.fields), strict=True))
         return []
 
     def finish(self, piece: int) -> Chunk:
-        columns = self.decoded.pop(piece)
+        # Under a row selection this runs even if `decode` has failed.
+        columns = self.decoded.pop(piece, None) or [None] * len(self.fields)
         rest = [field for field, column in zip(self.fields, columns, strict=True) if not column]
         others = iter(self.on_host(piece, rest) if rest else ())
         return [column or next(others) for column in columns]

@@ -1,6 +1,6 @@
 """cuDF frames, coming in and going out. This runs on the caller's thread and device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import cudf
@@ -40,9 +40,8 @@ def parquet_to_frame(data: npt.NDArray[np.uint8], rows: range, ordinal: int) -> 
         return cudf.DataFrame.from_pylibcudf(plc.io.parquet.read_parquet(options))
 
 
-def side_by_side(frames: Sequence[Any], names: Sequence[str]) -> Any:
-    series = {name: frame[name] for frame in frames for name in frame.columns}
-    return cudf.DataFrame({name: series[name] for name in names})
+def series_to_frame(series: Mapping[str, Any]) -> Any:
+    return cudf.DataFrame(series)
 
 
 def require_current(ordinal: int, subject: str) -> None:
