@@ -146,7 +146,7 @@ def test_the_other_commands_run(data, tmp_path):
     (planning,), _ = run("benchmarks.planning", "--row-groups=100", "--ranks=8", into=tmp_path)
     assert planning["beyond_share"] < planning["share"]
 
-    (opening,), _ = run("benchmarks.opening", "--files=3", into=tmp_path)
+    (opening,), _ = run("benchmarks.opening", "--files=3", "--groups", into=tmp_path)
     assert opening["epoch_s"] >= opening["first_batch_s"] > opening["open_s"] > 0
 
 

@@ -3,10 +3,10 @@
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -17,11 +17,20 @@ from merlin_lite._columns.arrow_types import Leaf, is_bytes, leaves
 from merlin_lite._columns.limits import check_width
 from merlin_lite._columns.pandas_index import RangeIndex, described_index, file_columns
 from merlin_lite._errors import DataError
+from merlin_lite._sources.parquet import thrift
 from merlin_lite._sources.parquet.declared import declarations, declared_columns, declared_keys
 from merlin_lite._sources.parquet.excerpt import MAGIC as MAGIC
 from merlin_lite._sources.parquet.excerpt import Excerpts
-from merlin_lite._sources.parquet.footer_checks import check_footer, parquet_schema
+from merlin_lite._sources.parquet.footer_checks import (
+    CHECKED,
+    CHUNK,
+    PhysicalTypes,
+    check_footer,
+    chunks_around,
+    parquet_schema,
+)
 from merlin_lite._sources.parquet.statistics import misordered_bounds
+from merlin_lite._sources.parquet.thrift import path
 from merlin_lite._sources.unknown_types import arrow_schema_in, refuse_unknown_type
 from merlin_lite._storage.files import File
 from merlin_lite.plan.spans import Integers
@@ -34,6 +43,9 @@ _SAMPLED_BYTES = 4096
 # As stored; parsed footers take several times as much.
 _CACHED_BYTES = 4 << 20
 
+# The numbers are those of parquet.thrift.
+_SCHEMA, _NOTES, _COLUMN_ORDERS, _NULL_COUNT = path(2), path(5), path(7), path(*CHUNK, 12, 3)
+
 LeafKey: TypeAlias = tuple[str, tuple[str, ...]]
 
 
@@ -44,18 +56,25 @@ def leaf_key(leaf: Leaf) -> LeafKey:
 class FileSchema:
     """A file's columns, and where their leaves are among its column chunks."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, schema: pa.Schema, physical: PhysicalTypes) -> None:
+        self.physical, self.legacy_timestamps = physical, physical.chunks_of("INT96")
         self.leaves = [leaf for field in schema for leaf in leaves(field)]
         self.chunk_of = {leaf_key(leaf): chunk for chunk, leaf in enumerate(self.leaves)}
         self.chunks: dict[str, list[int]] = {}
         for chunk, leaf in enumerate(self.leaves):
             self.chunks.setdefault(leaf.column, []).append(chunk)
+        self.in_lists = self._chunks_where(lambda leaf: bool(leaf.lengths))
+        self.of_text = self._chunks_where(lambda leaf: is_bytes(leaf.type))
+        self.all_null = self._chunks_where(lambda leaf: pa.types.is_null(leaf.type))
         index = described_index(schema)
         self.range_index = RangeIndex.of(schema, index)
         self.arrow = file_columns(declared_columns(schema), index)
         self.held = {(leaf.column, *leaf.path) for field in self.arrow for leaf in leaves(field)}
         self.names = frozenset(self.arrow.names)
         self.keys = declared_keys(schema)
+
+    def _chunks_where(self, test: Callable[[Leaf], bool]) -> dict[LeafKey, int]:
+        return {leaf_key(leaf): chunk for chunk, leaf in enumerate(self.leaves) if test(leaf)}
 
 
 @dataclass(frozen=True)
@@ -98,26 +117,26 @@ def summarise(file: File, schemas: dict[bytes, FileSchema]) -> Summary:
     try:
         footer, stored, digest = read_footer(file)
         check_width(footer.num_columns, file.name)
-        has_orders = check_footer(footer, stored, file.size)
-        arrow = parquet_schema(footer).to_arrow_schema()
-        key = _schema_key(arrow)
-        schema = schemas.get(key) or schemas.setdefault(key, FileSchema(arrow))
+        wanted = [*CHECKED, _SCHEMA, _NOTES, _COLUMN_ORDERS, _NULL_COUNT]
+        chunks = footer.num_row_groups * footer.num_columns
+        found = thrift.find(memoryview(stored), wanted, chunks)
+        schema = _shared_schema(footer, stored, found, schemas)
+        check_footer(footer, found, schema.physical, file.size)
         groups = [footer.row_group(i) for i in range(footer.num_row_groups)]
         rows = np.array([group.num_rows for group in groups], dtype=np.int64)
         if np.any(rows < 0) or any(group.num_columns != len(schema.leaves) for group in groups):
             raise OSError("its footer contradicts itself")
         counts = {
-            leaf_key(leaf): np.array([group.column(i).num_values for group in groups], np.int64)
-            for i, leaf in enumerate(schema.leaves)
-            if leaf.lengths
+            key: np.array([group.column(i).num_values for group in groups], np.int64)
+            for key, i in schema.in_lists.items()
         }
         text = {
-            leaf_key(leaf): np.array([_text_bytes(group.column(i)) for group in groups], np.int64)
-            for i, leaf in enumerate(schema.leaves)
-            if is_bytes(leaf.type)
+            key: np.array([_text_bytes(group.column(i)) for group in groups], np.int64)
+            for key, i in schema.of_text.items()
         }
-        with_nulls = frozenset(_leaves_with_nulls(schema, groups))
-        misordered = misordered_bounds(footer, arrow, schema.leaves, has_orders)
+        with_nulls = _leaves_with_nulls(schema, found) if rows.any() else frozenset()
+        has_orders = found.numbers[found.paths == _COLUMN_ORDERS].any()
+        misordered = frozenset() if has_orders else misordered_bounds(footer, schema.leaves)
     except DataError:
         raise
     except (OSError, ValueError, RecursionError, pa.ArrowException) as error:
@@ -128,9 +147,26 @@ def summarise(file: File, schemas: dict[bytes, FileSchema]) -> Summary:
     return Summary(file, digest, schema, rows, counts, text, with_nulls, misordered)
 
 
-def _schema_key(schema: pa.Schema) -> bytes:
-    notes = repr([described_index(schema), *declarations(schema)])
-    return bytes(schema.remove_metadata().serialize()) + notes.encode()
+def _shared_schema(
+    footer: pq.FileMetaData, stored: pa.Buffer, found: thrift.Found, known: dict[bytes, FileSchema]
+) -> FileSchema:
+    """Most files spell their schema alike, and the rest mostly differ in notes of no concern."""
+
+    def digest_of(part: int) -> bytes:
+        digest, own = hashlib.blake2b(digest_size=16), found.paths == part
+        for start, stop in zip(found.starts[own], found.stops[own], strict=True):
+            digest.update(stored[start:stop])
+        return digest.digest()
+
+    elements = digest_of(_SCHEMA)
+    if (spelling := elements + digest_of(_NOTES)) not in known:
+        arrow = parquet_schema(footer).to_arrow_schema()
+        notes = repr([described_index(arrow), *declarations(arrow)]).encode()
+        meaning = hashlib.blake2b(elements + bytes(arrow.remove_metadata().serialize()) + notes)
+        if (key := meaning.digest()) not in known:
+            known.setdefault(key, FileSchema(arrow, PhysicalTypes.of(footer)))
+        known[spelling] = known[key]
+    return known[spelling]
 
 
 def _text_bytes(chunk: pq.ColumnChunkMetaData) -> int:
@@ -141,15 +177,12 @@ def _text_bytes(chunk: pq.ColumnChunkMetaData) -> int:
     return int(max(0, chunk.total_uncompressed_size, chunk.num_values * usual))
 
 
-def _leaves_with_nulls(schema: FileSchema, groups: list[Any]) -> Iterable[LeafKey]:
+def _leaves_with_nulls(schema: FileSchema, found: thrift.Found) -> frozenset[LeafKey]:
+    counted = (found.paths == _NULL_COUNT) & (found.numbers > 0)
+    chunks = set(chunks_around(found, len(schema.leaves))[counted].tolist())
+    keys = frozenset([*schema.all_null, *(leaf_key(schema.leaves[chunk]) for chunk in chunks)])
     # Inside lists, statistics count an empty list as a null too.
-    for chunk, leaf in enumerate(schema.leaves):
-        if leaf.lengths:
-            continue
-        statistics = (group.column(chunk).statistics for group in groups)
-        is_null = pa.types.is_null(leaf.type) and any(group.num_rows for group in groups)
-        if is_null or any(known is not None and known.null_count for known in statistics):
-            yield leaf_key(leaf)
+    return keys.difference(schema.in_lists)
 
 
 @dataclass

@@ -5,6 +5,7 @@ footer has to be found before any of them is called.
 """
 
 import mmap
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 
 from merlin_lite._sources.parquet import thrift
 from merlin_lite._sources.parquet.thrift import EACH, path
+from merlin_lite.plan.spans import Integers
 
 # Parquet's physical types, in the order of their numbers, with the bytes that a bound takes.
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "INT64": 8, "INT96": 12, "FLOAT": 4, "DOUBLE": 8}
@@ -20,9 +22,29 @@ _CODECS = 8
 # Each gets a decoder, with its buffers.
 _COLUMNS_AT_ONCE = 2048
 
-_CHUNK = 4, EACH, 1, EACH, 3  # row_groups, columns, meta_data
-_TYPE, _CODEC, _COLUMN_ORDER = path(*_CHUNK, 1), path(*_CHUNK, 4), path(7, EACH)
-_BOUNDS = [path(*_CHUNK, 12, bound) for bound in (1, 2, 5, 6)]
+CHUNK = 4, EACH, 1, EACH, 3  # row_groups, columns, meta_data
+TYPE, _CODEC = path(*CHUNK, 1), path(*CHUNK, 4)
+# What `check_footer` needs to have been found.
+CHECKED = [TYPE, _CODEC, *(path(*CHUNK, 12, bound) for bound in (1, 2, 5, 6))]
+
+
+class PhysicalTypes(NamedTuple):
+    """Of each column chunk."""
+
+    numbers: Integers
+    bound_bytes: Integers
+
+    @classmethod
+    def of(cls, footer: pq.FileMetaData) -> Self:
+        columns = map(parquet_schema(footer).column, range(footer.num_columns))
+        pairs = [
+            (_TYPES.index(own.physical_type), _WIDTHS.get(own.physical_type, max(0, own.length)))
+            for own in columns
+        ]
+        return cls(*np.array(pairs, np.int64).reshape(-1, 2).T)
+
+    def chunks_of(self, name: str) -> frozenset[int]:
+        return frozenset(np.flatnonzero(self.numbers == _TYPES.index(name)).tolist())
 
 
 def parquet_schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
@@ -30,13 +52,12 @@ def parquet_schema(footer: pq.FileMetaData) -> pq.ParquetSchema:
     return pq.ParquetSchema(footer)
 
 
-def check_footer(footer: pq.FileMetaData, stored: pa.Buffer, file_size: int) -> bool:
-    """Raise OSError or an Arrow error unless all of the footer is safe to look at.
-
-    Returns whether it gives its columns' sort orders, which pyarrow does not tell.
-    """
+def check_footer(
+    footer: pq.FileMetaData, found: thrift.Found, types: PhysicalTypes, file_size: int
+) -> None:
+    """Raise OSError or an Arrow error unless all of the footer is safe to look at."""
     if not footer.num_row_groups or not footer.num_columns:
-        return False
+        return
     # Planning a read makes Arrow check each chunk, and here it does catch what it throws.
     # Nothing is decoded, so untouched blank pages can stand in for the file.
     blank = pa.py_buffer(mmap.mmap(-1, file_size, mmap.MAP_PRIVATE, mmap.PROT_READ))
@@ -46,16 +67,14 @@ def check_footer(footer: pq.FileMetaData, stored: pa.Buffer, file_size: int) -> 
         chunks = range(first, min(first + _COLUMNS_AT_ONCE, footer.num_columns))
         next(reader.iter_batches(0, range(footer.num_row_groups), chunks, use_threads=False), None)
 
-    columns = list(map(parquet_schema(footer).column, range(footer.num_columns)))
-    types = np.array([_TYPES.index(column.physical_type) for column in columns])
-    widths = np.array([_WIDTHS.get(c.physical_type, max(0, c.length)) for c in columns])
-    wanted = [_TYPE, _CODEC, _COLUMN_ORDER, *_BOUNDS]
-    found = thrift.find(memoryview(stored), wanted, footer.num_row_groups * footer.num_columns)
-    paths, numbers = found.paths, found.numbers
-    column = ((paths == _TYPE).cumsum() - 1) % len(columns)
-    is_wrong = (paths == _TYPE) & (numbers != types[column])
+    paths, numbers, column = found.paths, found.numbers, chunks_around(found, footer.num_columns)
+    is_wrong = (paths == TYPE) & (numbers != types.numbers[column])
     is_wrong |= (paths == _CODEC) & ((numbers < 0) | (numbers >= _CODECS))
-    is_wrong |= (found.kinds == thrift.BINARY) & (numbers < widths[column])
+    is_wrong |= (found.kinds == thrift.BINARY) & (numbers < types.bound_bytes[column])
     if is_wrong.any():
         raise OSError("its footer describes a column in a way that is damaged or unknown")
-    return _COLUMN_ORDER in paths
+
+
+def chunks_around(found: thrift.Found, columns: int) -> Integers:
+    """For each value in a column chunk's description, that chunk's place in its row group."""
+    return ((found.paths == TYPE).cumsum() - 1) % max(1, columns)

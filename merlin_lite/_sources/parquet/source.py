@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -28,15 +29,17 @@ from merlin_lite._sources.parquet.page_decoder.columns import decode_pages
 from merlin_lite._sources.parquet.pages import page_bytes
 from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._sources.parquet.statistics import chunk_bounds
+from merlin_lite._sources.parquet.whole_groups import read_row_groups
 from merlin_lite._sources.piece_reader import QueueWhole
 from merlin_lite._sources.reader import OnHost, flatten_rows
-from merlin_lite._sources.reading import Decoder, ReadOptions
+from merlin_lite._sources.reading import Decoder, Reader, ReadOptions
+from merlin_lite._sources.small_pieces import MANY_PIECES, Joining, with_small_pieces_joined
 from merlin_lite._sources.source import Bounds, blaming, digest_of
-from merlin_lite._storage.files import LocalFile
+from merlin_lite._storage.files import File, LocalFile
 from merlin_lite._storage.paths import Found
 from merlin_lite.backends.layout import Column
 from merlin_lite.backends.protocol import Backend
-from merlin_lite.plan.spans import Integers
+from merlin_lite.plan.spans import Integers, Spans
 
 # For reading footers.
 _REMOTE_THREADS, _LOCAL_THREADS = 32, 2
@@ -50,9 +53,7 @@ class ParquetSource(FileSource):
 
     def __init__(self, found: Sequence[Found], wanted: Sequence[str] | None) -> None:
         self.is_remote = not isinstance(found[0].file, LocalFile)
-        threads = _REMOTE_THREADS if self.is_remote else _LOCAL_THREADS
-        shared: dict[bytes, FileSchema] = {}
-        self.files = map_all(lambda item: summarise(item.file, shared), found, threads)
+        self.files = _summaries([item.file for item in found], self.is_remote)
         self._footers = FooterCache()
         self.whole_folders = {item.within for item in found if item.within}
 
@@ -70,6 +71,14 @@ class ParquetSource(FileSource):
             TableFile(s.file, s.rows, s.schema.chunks, s.schema.range_index) for s in self.files
         ]
         super().__init__(tables, _folder_keys(found, self.files), stored)
+
+    def reader(self, fields: Sequence[Field], backend: Backend, options: ReadOptions) -> Reader:
+        reader = super().reader(fields, backend, options)
+        # One task would wait for one file after another.
+        if self.is_remote and len(self.piece_rows) < MANY_PIECES * len(self.files):
+            return reader
+        joining = Joining(self, self._read_pieces, backend)
+        return with_small_pieces_joined(reader, joining, fields, options)
 
     def decoder(self, backend: Backend, options: ReadOptions) -> Decoder:
         if options.decoder == "arrow":
@@ -171,6 +180,23 @@ class ParquetSource(FileSource):
             digest.update(ascii([name, *(str(keys[file]) for file in files)]).encode())
         return digest.hexdigest()
 
+    def _read_pieces(self, pieces: Integers, columns: Sequence[str]) -> pa.Table:
+        schema, tables = pa.schema(map(self.schema.field, columns)), []
+        runs, files = Spans(pieces, np.ones_like(pieces)).sorted().split(self._first_piece)
+        for (start, stop), file in zip(runs, files.tolist(), strict=True):
+            summary, first = self.files[file], int(self._first_piece[file])
+            indices, counted = range(start - first, stop - first), summary.schema.range_index
+            stored = [name for name in columns if name in summary.schema.chunks]
+            with blaming(summary.file.name):
+                table = read_row_groups(summary, self._footers, indices, stored)
+            if not table.schema.equals(schema):
+                arrays = dict(zip(table.column_names, table.columns, strict=True))
+                before = int(summary.rows[: indices.start].sum()) if counted else 0
+                rows = len(table) if stored else int(self.piece_rows[start:stop].sum())
+                table = self._table(file, schema, arrays, before, rows)
+            tables.append(table)
+        return pa.concat_tables(tables)
+
     def _scan_stored(
         self, piece: int, columns: Sequence[str], batch_rows: int
     ) -> Iterator[pa.Table]:
@@ -200,6 +226,15 @@ class ParquetSource(FileSource):
             columns = flatten_rows(self, piece, rows, pa.table(arrays), served)
             decoded.update(zip(served, backend.adopt(columns), strict=True))
         return [decoded.get(field) for field in fields]
+
+
+def _summaries(files: Sequence[File], is_remote: bool) -> list[Summary]:
+    shared: dict[bytes, FileSchema] = {}
+    # A local footer takes little longer than handing it to a thread does.
+    threads, step = (_REMOTE_THREADS, 1) if is_remote else (_LOCAL_THREADS, 1 + len(files) // 256)
+    shares = (files[first : first + step] for first in range(0, len(files), step))
+    summarised = map_all(lambda own: [summarise(file, shared) for file in own], shares, threads)
+    return list(chain.from_iterable(summarised))
 
 
 def _folder_keys(found: Sequence[Found], files: Sequence[Summary]) -> FolderKeys:

@@ -6,20 +6,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from merlin_lite._columns.arrow_types import Leaf, is_bytes
+from merlin_lite._sources.parquet.footer_checks import parquet_schema
 from merlin_lite._sources.source import Bounds, has_exact_bounds
 
 
-def misordered_bounds(
-    footer: pq.FileMetaData, schema: pa.Schema, leaves: Sequence[Leaf], has_orders: bool
-) -> frozenset[int]:
-    """The chunks whose writer found their least and greatest values by some other order."""
-    # Without column orders, bounds come from comparing signed bytes. Newer pyarrow hides those.
-    if has_orders:
-        return frozenset()
+def misordered_bounds(footer: pq.FileMetaData, leaves: Sequence[Leaf]) -> frozenset[int]:
+    """Where a footer has no column orders, the chunks whose bounds follow some other order."""
+    # Those bounds come from comparing signed bytes. Newer pyarrow hides them.
     categories = set()
     # fastparquet, which writes no orders, also goes by the order of a column's categories.
     if (footer.created_by or "").startswith("fastparquet"):
-        columns = (schema.pandas_metadata or {}).get("columns", [])
+        notes = parquet_schema(footer).to_arrow_schema().pandas_metadata
+        columns = (notes or {}).get("columns", [])
         categories = {c["name"] for c in columns if c["pandas_type"] == "categorical"}
     return frozenset(
         chunk
