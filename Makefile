@@ -27,7 +27,7 @@ test: .venv-test/ready
 test-slow: .venv-test/ready
 	$(PYTEST) -m slow $(ARGS)
 
-bench: .venv-bench/ready
+bench: .venv-bench/replay
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
 lint: .venv-check/ready
@@ -78,4 +78,9 @@ EXTRA = $$($(@D)/bin/python -W ignore -c 'import torch; cuda = torch.version.cud
 
 .venv-frameworks/torchrec: .venv-frameworks/ready
 	@$(INSTALL) --no-deps --group torchrec
+	@touch $@
+
+.venv-bench/replay: .venv-bench/ready
+	@$(INSTALL) --group replay-imports
+	@$(INSTALL) --no-deps --group replay
 	@touch $@

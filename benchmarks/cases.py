@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from benchmarks.contenders import US
-from benchmarks.tables import TABLES
+from benchmarks.tables import ROW_GROUP, TABLES
 
-Figure: TypeAlias = Literal["rows_per_s", "first_batch_s", "waiting"]
+Figure: TypeAlias = Literal["rows_per_s", "bytes_per_s", "first_batch_s", "waiting"]
 
-ALL = tuple(TABLES)
-PEERS = ("pyarrow", "polars", "datasets", "ray")
-STACKED = "merlin_lite_stacked"
+MAIN = tuple(TABLES)
+BY_WRITER = ("clicks_polars", "clicks_duckdb", "histories_polars", "histories_duckdb")
+PEERS = ("pyarrow", "polars", "duckdb", "datasets", "ray")
+STACKED, PADDED = "merlin_lite_stacked", "merlin_lite_padded"
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Target:
     rivals: tuple[str, ...] = ()
     least: float = 0
     most: float = math.inf
-    tables: tuple[str, ...] = ALL
+    tables: tuple[str, ...] = MAIN
+    aim: float | None = None  # what is hoped for, beyond `least`
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Case:
     targets: tuple[Target, ...]
     others: tuple[str, ...] = ()  # measured too, for comparison
     job: Mapping[str, Any] = field(default_factory=dict)
+    scale: float = 1  # of the tables
+    turns: int | None = None  # whatever the command line says
+    at_each_window: bool = False  # of those on the command line
+    with_gil: bool = False
 
     def targets_on(self, table: str) -> list[Target]:
         return [target for target in self.targets if table in target.tables]
@@ -47,18 +53,54 @@ CPU_CASES = {
         "Streaming",
         "rows_per_s",
         (
-            Target(US, PEERS, 2, tables=("clicks", "multihot")),
-            Target(US, PEERS, 1, tables=("histories",)),
-            Target(US, ("decode_only",), 0.85, tables=("histories",)),
+            Target(US, PEERS, 2.5, aim=4, tables=("clicks", "histories")),
+            Target(US, PEERS, 4, aim=5, tables=("multihot", "raw_clicks")),
+            Target(US, PEERS, 2, tables=BY_WRITER),
         ),
-        others=("pyarrow_plain", "decode_only"),
+        others=("pages_only",),
+        at_each_window=True,
+    ),
+    "small_table": Case(
+        "Streaming a twentieth of the rows",
+        "rows_per_s",
+        (Target(US, PEERS, 1.5, tables=("clicks",)),),
+        scale=0.05,
+    ),
+    "padded": Case(
+        "Streaming padded lists",
+        "rows_per_s",
+        (Target(PADDED, ("replay",), 2.5, aim=4, tables=("histories",)),),
+        job={"window": ROW_GROUP},  # the most that RePlay can mix
     ),
     "cached": Case(
         "Cached",
         "rows_per_s",
-        (Target(US, ("torch_plain",), 8), Target(US, ("torch_tuned",), 8)),
-        others=("copy_only",),
+        (Target(US, ("copy_only",), 1 / 4, aim=1 / 3),),
+        others=("torch_tuned",),
         job={"cache": True},
+        at_each_window=True,
+    ),
+    "layouts": Case(
+        "Bytes written in another layout",
+        "bytes_per_s",
+        (
+            Target(STACKED, (US,), 0.95, tables=("clicks",)),
+            Target(PADDED, (US,), 0.95, tables=("histories",)),
+            Target("merlin_lite_torchrec", (US,), 0.95, tables=("multihot",)),
+        ),
+    ),
+    "threads": Case(
+        "Two threads over one",
+        "rows_per_s",
+        (Target("merlin_lite_2_threads", ("merlin_lite_1_thread",), 1.8),),
+        with_gil=True,
+    ),
+    "after_installing": Case(
+        "First batch after installing",
+        "first_batch_s",
+        (Target(US, ("release",), most=1),),
+        job={"compiled": False},
+        turns=1,
     ),
     "small_batches": Case(
         "Streaming, batch 256",

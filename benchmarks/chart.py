@@ -8,6 +8,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.cases import BY_WRITER
 from benchmarks.command import Record
 from benchmarks.contenders import CONTENDERS
 
@@ -18,7 +19,8 @@ _STYLE = {"font.size": 10, "text.color": _INK, "text.parse_math": False, "svg.ha
 
 
 def draw(document: Record, path: Path) -> None:
-    results = [r for r in document["results"] if r["case"] in _CASES and r["contenders"]]
+    drawn = [r for r in document["results"] if r["case"] in _CASES and r["table"] not in BY_WRITER]
+    results = [r for r in drawn if r["contenders"] and r["window"] == drawn[0]["window"]]
     if not results:
         raise SystemExit(f"The results have no rates for the cases {' or '.join(_CASES)}.")
     rows = [row for case in _CASES if (row := [r for r in results if r["case"] == case])]

@@ -17,7 +17,7 @@ import torch
 
 Record: TypeAlias = dict[str, Any]
 
-_LIBRARIES = ("torch", "pyarrow", "numpy", "numba", "polars", "datasets", "ray")
+_LIBRARIES = ("torch", "pyarrow", "numpy", "numba", "polars", "duckdb", "datasets", "ray")
 _LEAST_WIDTH = 12
 
 
@@ -50,6 +50,24 @@ def report(records: Iterable[Record], formats: Mapping[str, str], args: argparse
         print_line(format(record[key], spec) for key, spec in formats.items())
         results.append(record)
     write_json(results, args)
+
+
+def outcome(value: float, least: float = 0, most: float = math.inf) -> str:
+    """Whether a target is met, and by how much of its nearest bound."""
+    above = value / least - 1 if least else math.inf
+    margin = above if most == math.inf else min(above, 1 - value / most)
+    return f"met by {margin:.0%}" if margin >= 0 else f"MISSED by {-margin:.0%}"
+
+
+def window(text: str) -> int | None:
+    """A number of rows, or None for `default`."""
+    return None if text == "default" else count(text)
+
+
+def count(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
 
 
 def print_machine() -> None:

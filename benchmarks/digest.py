@@ -1,6 +1,9 @@
-"""A checksum of rows that ignores their order, but not a row that is lost, doubled or torn."""
+"""A checksum of rows that ignores their order, but not a row that is lost, doubled or torn.
 
-from collections.abc import Iterable
+Contenders hash strings each in its own way, so of those it sees only which are null.
+"""
+
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.contenders import Batch
+from benchmarks.contenders.row_groups import files_in
+from benchmarks.job import PADDED_LENGTH
+from benchmarks.raw import BUCKETS, strings_in
 
 Arrays: TypeAlias = dict[str, npt.NDArray[Any]]
 Words: TypeAlias = npt.NDArray[np.uint64]
@@ -27,18 +33,51 @@ class Digest(NamedTuple):
         return Digest(self.rows * times, self.checksum * times % 2**64)
 
 
-def digest(batches: Iterable[Batch]) -> Digest:
+def digest(batches: Iterable[Batch], hashed: Collection[str] = ()) -> Digest:
     rows = checksum = 0
     for batch in batches:
-        hashes = _row_hashes(_arrays(batch))
+        arrays = _arrays(batch)
+        # 0 for a null, and 1 for an id that is in range.
+        ids = {name: (arrays[name] + BUCKETS - 2) // (BUCKETS - 1) for name in hashed}
+        hashes = _row_hashes(arrays | ids)
         rows += len(hashes)
         checksum += int(hashes.sum())
     return Digest(rows, checksum % 2**64)
 
 
-def digest_of_files(folder: Path) -> Digest:
-    files = map(pq.ParquetFile, folder.glob("*.parquet"))
-    return digest(batch for file in files for batch in file.iter_batches(_ROWS_IN_CACHE))
+def digest_of_files(folder: Path, padded: bool = False) -> Digest:
+    files = map(pq.ParquetFile, files_in(folder))
+    batches = (batch for file in files for batch in file.iter_batches(_ROWS_IN_CACHE))
+    return digest(_as_delivered(batch, padded) for batch in batches)
+
+
+def hashed_in(folder: Path) -> list[str]:
+    return strings_in(pq.read_schema(files_in(folder)[0]))
+
+
+def _as_delivered(batch: pa.RecordBatch, padded: bool) -> pa.Table:
+    columns = {}
+    for name, column in zip(batch.column_names, batch.columns, strict=True):
+        if column.type == pa.string():
+            columns[name] = column.is_valid().cast(pa.int64())
+        elif padded and not pa.types.is_primitive(column.type):
+            offsets, values = column.offsets.to_numpy(), column.values.to_numpy()
+            for place in range(PADDED_LENGTH):
+                items = offsets[1:] - PADDED_LENGTH + place
+                chosen = values.take(items, mode="clip")
+                columns[f"{name}_{place}"] = np.where(items < offsets[:-1], 0, chosen)
+        else:
+            columns[name] = column.fill_null(0) if column.null_count else column
+    return pa.table(columns)
+
+
+def _by_key(values: npt.NDArray[Any], lengths: npt.NDArray[Any], rows: int) -> Arrays:
+    """TorchRec's layout, as the list columns that it was made of."""
+    arrays = {}
+    for key, own in enumerate(lengths.reshape(-1, rows)):
+        offsets = arrays[f"ids_{key}__offsets"] = np.append(0, own.cumsum())
+        arrays[f"ids_{key}__values"], values = np.split(values, offsets[-1:])
+    return arrays
 
 
 def _arrays(batch: Batch) -> Arrays:
@@ -50,6 +89,9 @@ def _arrays(batch: Batch) -> Arrays:
                 arrays[key] = array
             else:
                 arrays |= {f"{key}_{i}": column for i, column in enumerate(array.T)}
+        if "ids__keyed" in arrays:
+            keyed = arrays.pop("ids__keyed"), arrays.pop("ids__lengths")
+            arrays |= _by_key(*keyed, len(arrays["label"]))
         return arrays
     for name in batch.column_names:
         column = batch[name]

@@ -1,7 +1,9 @@
 """One contender's side of a comparison: the process that `turns.Process` starts and questions."""
 
 import importlib
+import os
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -10,20 +12,21 @@ from multiprocessing.connection import Connection
 import pyarrow as pa
 import torch
 
-from benchmarks.contenders import CONTENDERS, Batch, Epochs
-from benchmarks.digest import Digest, digest
+from benchmarks.contenders import Batch, Contender, Epochs
+from benchmarks.digest import Digest, digest, hashed_in
+from benchmarks.gil import gil_share
 from benchmarks.isolation import ResidentMemory
 from benchmarks.job import Job
 
 
 class Entrant:
-    def __init__(self, contender: str, job: Job, rows: int, stack: ExitStack) -> None:
+    def __init__(self, contender: Contender, job: Job, rows: int, stack: ExitStack) -> None:
         self._job, self._rows, self._epoch = job, rows, 0
+        if not job.compiled:
+            os.environ["NUMBA_CACHE_DIR"] = stack.enter_context(tempfile.TemporaryDirectory())
         if job.simulated:
             stack.enter_context(importlib.import_module("tests.simulator").simulate(gpus=1))
-        self._module = importlib.import_module(
-            f"benchmarks.contenders.{CONTENDERS[contender].module}"
-        )
+        self._module = importlib.import_module(f"benchmarks.contenders.{contender.module}")
         if hasattr(self._module, "serving"):
             stack.enter_context(self._module.serving())
         pa.array([0])  # Arrow imports pandas on first use, and imports count against no one
@@ -70,11 +73,18 @@ class Entrant:
             stepping += time.perf_counter() - arrived
         return 1 - stepping / (time.perf_counter() - started), boundary or 0.0
 
+    def gil_share(self, least_seconds: float) -> float:
+        return gil_share(lambda: self.epochs(least_seconds))
+
+    def epoch_bytes(self) -> int:
+        batches = (batch for batch in self._next_epoch() if isinstance(batch, dict))
+        return sum(tensor.nbytes for batch in batches for tensor in batch.values())
+
     def peak_mib(self) -> float:
         return self._memory.growth_mib()
 
     def digest(self) -> Digest:
-        return digest(self._next_epoch())
+        return digest(self._next_epoch(), hashed_in(self._job.folder))
 
     def _next_epoch(self) -> Iterator[Batch]:
         rows, self._epoch = 0, self._epoch + 1

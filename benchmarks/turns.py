@@ -12,9 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import Contender
 from benchmarks.job import Job
 from benchmarks.offline import UNSHARE
 
@@ -26,22 +26,28 @@ class Failure(Exception):
     """A contender crashed, or gave the wrong rows."""
 
 
+class Entry(NamedTuple):
+    contender: Contender
+    job: Job
+    rows: int
+
+
 class Process:
     """Runs an `Entrant`."""
 
-    def __init__(self, contender: str, job: Job, rows: int) -> None:
-        self._contender = contender
+    def __init__(self, name: str, entry: Entry) -> None:
+        self._name = name
         self.pipe, theirs = Pipe()
         command = [sys.executable, "-m", "benchmarks.entrant", str(theirs.fileno())]
         with theirs:
             self._process = subprocess.Popen(
-                [*UNSHARE, *command] if CONTENDERS[contender].offline else command,
+                [*UNSHARE, *command] if entry.contender.offline else command,
                 cwd=ROOT,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )
-        self.pipe.send((contender, job, rows))
+        self.pipe.send(entry)
         self._is_busy = True
 
     def ask(self, method: str, *arguments: Any) -> Any:
@@ -58,7 +64,7 @@ class Process:
             answer = self.pipe.recv()
         except (EOFError, ConnectionError):
             status = self._process.wait()
-            raise Failure(f"{self._contender} ended with status {status}; see above.") from None
+            raise Failure(f"{self._name} ended with status {status}; see above.") from None
         self._signal(signal.SIGSTOP)
         self._is_busy = False
         return answer
@@ -72,7 +78,7 @@ class Process:
         self._signal(signal.SIGKILL)
         self.pipe.close()
         if self._process.wait() and not self._is_busy:
-            raise Failure(f"{self._contender} did not end cleanly; see above.")
+            raise Failure(f"{self._name} did not end cleanly; see above.")
 
     def _signal(self, number: int) -> None:
         if self._process.poll() is None:
@@ -80,13 +86,13 @@ class Process:
 
 
 @contextmanager
-def started(jobs: Mapping[str, tuple[Job, int]]) -> Iterator[dict[str, Process]]:
-    """A process for each contender, given its job and the rows in that, with its imports done."""
+def started(entries: Mapping[str, Entry]) -> Iterator[dict[str, Process]]:
+    """A process for each, with its imports done."""
     with ExitStack() as stack:
         processes = {}
-        for contender, (job, rows) in jobs.items():
-            processes[contender] = Process(contender, job, rows)
-            stack.callback(processes[contender].close)
+        for name, entry in entries.items():
+            processes[name] = Process(name, entry)
+            stack.callback(processes[name].close)
         _answers(processes)
         yield processes
 

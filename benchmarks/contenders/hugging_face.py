@@ -15,6 +15,7 @@ from benchmarks.contenders.read_ahead import interleaved
 from benchmarks.contenders.row_groups import files_in, row_groups
 from benchmarks.contenders.views import Cutter, Views, batches_of, columns_of
 from benchmarks.job import Job
+from benchmarks.raw import converted
 
 
 @contextmanager
@@ -35,12 +36,15 @@ def prepare(job: Job) -> Epochs:
 
     files = list(map(str, files_in(job.folder)))
     whole = load_dataset("parquet", data_files=files, split="train", streaming=True).reshard()
-    rows = sum(group.rows for group in row_groups(job.folder))
+    groups = row_groups(job.folder)
+    rows = sum(group.rows for group in groups)
     threads = max(1, min(cores(), rows // job.window))
     cut = Cutter(job)
 
     def windows(shard: int, epoch: int) -> Iterator[Views]:
         dataset = whole.shard(threads, shard).with_format("arrow")
+        if groups[0].strings:
+            dataset = dataset.map(converted, batched=True, batch_size=groups[0].rows)
         dataset = dataset.shuffle(seed=epoch, buffer_size=job.window, max_buffer_input_shards=1)
         # The buffer gives out half of itself at a time.
         return (cut(columns_of(table)) for table in dataset.iter(job.window // 2))

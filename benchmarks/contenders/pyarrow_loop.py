@@ -1,5 +1,6 @@
 """`read_row_group` and `take`, both spread over the cores."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -12,10 +13,14 @@ from benchmarks.job import Job
 
 
 def prepare(job: Job) -> Epochs:
+    return take_loop(job, RowGroup.read)
+
+
+def take_loop(job: Job, read: Callable[[RowGroup], pa.Table]) -> Epochs:
     pool = ThreadPoolExecutor(cores())
 
     def shuffle(groups: list[RowGroup], order: Order) -> dict[str, pa.Array]:
-        table, indices = pa.concat_tables(pool.map(RowGroup.read, groups)), pa.array(order)
+        table, indices = pa.concat_tables(pool.map(read, groups)), pa.array(order)
 
         # Table.take would use one core.
         def take(column: pa.ChunkedArray) -> pa.Array:

@@ -22,6 +22,7 @@ from benchmarks.contenders.row_groups import files_in
 from benchmarks.contenders.views import Cutter, batches_of, columns_of
 from benchmarks.job import Job
 from benchmarks.offline import bring_up_loopback
+from benchmarks.raw import converted
 
 
 @contextmanager
@@ -68,7 +69,7 @@ def prepare(job: Job) -> Epochs:
 
     # Nested, so that it travels by value and workers need not import torch with this module.
     def shuffle(table: pa.Table) -> pa.Table:
-        return table.take(np.random.default_rng().permutation(len(table)))
+        return converted(table).take(np.random.default_rng().permutation(len(table)))
 
     files = list(map(str, files_in(job.folder)))
     dataset = ray.data.read_parquet(files, shuffle="files", override_num_blocks=len(files))

@@ -6,6 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.raw import converted, strings_in
+
 
 @dataclass(frozen=True)
 class RowGroup:
@@ -14,12 +16,19 @@ class RowGroup:
     index: int
     first_row: int  # in its file
     rows: int
+    strings: list[str]  # the columns to hash, of which a raw log has some
 
     def read(self) -> pa.Table:
         """Decode the columns in parallel, straight from the page cache."""
-        file = pq.ParquetFile(self.path, metadata=self.footer, memory_map=True, pre_buffer=False)
-        with file:
-            return file.read_row_group(self.index)
+        with pq.ParquetFile(
+            self.path,
+            metadata=self.footer,
+            read_dictionary=self.strings,  # so that each is hashed once
+            memory_map=True,
+            pre_buffer=False,
+        ) as file:
+            table = file.read_row_group(self.index)
+        return converted(table) if self.strings else table
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -30,8 +39,9 @@ def row_groups(folder: Path) -> list[RowGroup]:
     groups = []
     for path in files_in(folder):
         footer, first_row = pq.read_metadata(path), 0
+        strings = strings_in(footer.schema.to_arrow_schema())
         for index in range(footer.num_row_groups):
             rows = footer.row_group(index).num_rows
-            groups.append(RowGroup(path, footer, index, first_row, rows))
+            groups.append(RowGroup(path, footer, index, first_row, rows, strings))
             first_row += rows
     return groups

@@ -5,6 +5,7 @@ all cores, and all that can be is done once per window.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import TypeAlias
 
 import numpy as np
@@ -34,9 +35,11 @@ class WindowLoop:
     def _windows(self, epoch: int) -> Iterator[tuple[list[RowGroup], np.random.Generator]]:
         rng = np.random.default_rng(epoch)
         groups = [self._groups[index] for index in rng.permutation(len(self._groups))]
-        count = max(1, self._job.window // max(group.rows for group in groups))
-        for first in range(0, len(groups), count):
-            yield groups[first : first + count], rng.spawn(1)[0]
+        rows = np.array([group.rows for group in groups])
+        # A group joins the window that its middle falls in, so windows have the size on average.
+        windows = (rows.cumsum() - rows // 2) // self._job.window
+        for window in np.unique(windows):
+            yield list(compress(groups, windows == window)), rng.spawn(1)[0]
 
     def _prepare(self, window: tuple[list[RowGroup], np.random.Generator]) -> Views:
         groups, rng = window
