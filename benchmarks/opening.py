@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset  # or read_table would import it while it is timed
 import pyarrow.parquet as pq
 
 from benchmarks.command import Record, new_parser, report

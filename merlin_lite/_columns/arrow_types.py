@@ -33,22 +33,23 @@ class Leaf:
 
 def leaves(field: pa.Field) -> Iterator[Leaf]:
     """The leaves of a column, in the order in which Parquet stores them."""
+    return _leaves_in(field, field.type, (), ())
 
-    def walk(
-        kind: pa.DataType, path: tuple[str, ...], lengths: tuple[int | None, ...]
-    ) -> Iterator[Leaf]:
-        kind = unwrapped(kind)
-        if pa.types.is_struct(kind):
-            for child in kind:
-                yield from walk(child.type, (*path, child.name), lengths)
-        elif is_list(kind):
-            yield from walk(item_type(kind), path, (*lengths, getattr(kind, "list_size", None)))
-        else:
-            key = MIXED_UNITS + ".".join((field.name, *path)).encode()
-            yield Leaf(field.name, path, lengths, kind, notes.get(key, b"").decode())
 
-    notes = field.metadata or {}
-    return walk(field.type, (), ())
+def _leaves_in(
+    field: pa.Field, kind: pa.DataType, path: tuple[str, ...], lengths: tuple[int | None, ...]
+) -> Iterator[Leaf]:
+    # Not a closure: one that calls itself is a cycle, which only the garbage collector frees.
+    kind = unwrapped(kind)
+    if pa.types.is_struct(kind):
+        for child in kind:
+            yield from _leaves_in(field, child.type, (*path, child.name), lengths)
+    elif is_list(kind):
+        size = getattr(kind, "list_size", None)
+        yield from _leaves_in(field, item_type(kind), path, (*lengths, size))
+    else:
+        key = MIXED_UNITS + ".".join((field.name, *path)).encode()
+        yield Leaf(field.name, path, lengths, kind, (field.metadata or {}).get(key, b"").decode())
 
 
 def unwrapped(kind: pa.DataType) -> pa.DataType:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import Dataset, EmbeddingOperator, Loader, Padding, Stack, Truncate
+from merlin_lite import Dataset, EmbeddingOperator, Hash, Loader, Padding, Stack, Truncate
 from merlin_lite.dataloader.loader_base import LoaderBase
 from tests.simulator import Counts, simulate
 
@@ -112,6 +112,27 @@ def test_what_a_window_costs(
     options = {"shuffle_window": ROWS, "transforms": TRANSFORMS[transforms]}
     three, _ = cost(write(tmp_path, rows=3 * ROWS), decoder, batch_size, **options)
     assert (three.launches, three.syncs) == (3 * launches, 3 * waits)
+
+
+@pytest.mark.parametrize("row_groups", [1, 6])
+def test_a_raw_log_costs_cudf_one_call_and_what_plain_columns_would(tmp_path, row_groups):
+    rows = row_groups * ROWS
+    columns = {"count": [3, None], "site": ["68fd1e64", None], "user": [7, 8], "seen": [[1], []]}
+    table = pa.table({name: values * (rows // 2) for name, values in columns.items()})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=ROWS, write_statistics=False)
+    options = {
+        "fill_null": 0,
+        "dtypes": {"count": "float32"},
+        "encode": {"site": Hash(100), "user": Hash(100)},
+    }
+    with simulate(gpus=1) as machine, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("merlin_lite.backends.cuda.handover.Pace.wait", lambda _: None)
+        dataset = Dataset(tmp_path, device=0, **options)
+        dataset.schema["seen"] = dataset.schema["seen"].with_properties({"domain": {"max": 1}})
+        list(Loader(dataset, 300, shuffle=True, shuffle_window=rows))
+        assert [read[:2] for read in machine.parquet_reads] == [(list(columns), rows)]
+        counts = machine.counts - machine.counts_on()
+        assert (counts.launches, counts.syncs) == (7, 3)
 
 
 def test_rows_left_over_stay_ragged_though_all_lists_are_padded(tmp_path, monkeypatch):
