@@ -8,9 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from merlin_lite import Dataset, EmbeddingOperator, Loader, Padding, Stack
+from merlin_lite import Dataset, EmbeddingOperator, Hash, Loader, Padding, Stack
 from tests.simulator import Machine
 
+CONVERSIONS = {"fill_null": -1, "encode": {"text": Hash(99)}, "dtypes": {"holes": "float16"}}
 TRANSFORMS = [
     EmbeddingOperator(np.arange(400, dtype=np.float32).reshape(-1, 4), "id"),
     Padding(3, columns=["padded"]),
@@ -30,6 +31,7 @@ def write_table(path, rows):
             "padded": lists,
             "nested": pa.ListArray.from_arrays(np.arange(rows + 1) // 2 * 2, lists),
             "holes": pa.array(ids.astype(np.int8), mask=ids % 3 == 0),
+            "text": pa.array(ids - 9, mask=ids % 5 == 0).cast(pa.string()),
         }
     )
     pq.write_table(table, path, row_group_size=rows // 8)
@@ -42,8 +44,8 @@ def check_against_the_host(target, path, rows):
         return {name: tensor.cpu() for name, tensor in features.items()}
 
     write_table(path, rows)
-    found = one_batch(target.dataset(path, fill_null=-1))
-    expected = one_batch(Dataset(path, device="cpu", fill_null=-1))
+    found = one_batch(target.dataset(path, **CONVERSIONS))
+    expected = one_batch(Dataset(path, device="cpu", **CONVERSIONS))
     assert list(found) == list(expected)
     assert [name for name in found if not torch.equal(found[name], expected[name])] == []
 

@@ -9,8 +9,10 @@ import itertools
 import re
 from inspect import Parameter
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -266,6 +268,58 @@ def test_libcudf_understands_the_footer_of_an_excerpt(tmp_path, use_dictionary):
     schema = real("pylibcudf.io.parquet_metadata.read_parquet_metadata")(source).schema()
     types = [(name, kind.id().name) for name, kind in schema.column_types().items()]
     assert types == [("nested", "LIST"), ("flag", "BOOL8"), ("id", "UINT16"), ("text", "STRING")]
+
+
+def column_at(kind, size, address=None, *, offset=0, mask=None, children=()):
+    """A real column, over addresses that nothing reads."""
+    plc = importlib.import_module("pylibcudf")
+
+    def buffer(at):
+        layout = {"data": (at, False), "shape": (1024,), "typestr": "|u1", "strides": None}
+        return at and plc.gpumemoryview(SimpleNamespace(__cuda_array_interface__=layout))
+
+    kind = plc.DataType(plc.TypeId[kind])
+    return plc.Column(kind, size, buffer(address), buffer(mask), bool(mask), offset, list(children))
+
+
+@pytest.mark.parametrize(("kind", "width"), [("INT32", 4), ("INT64", 8)])
+def test_the_buffers_of_real_columns_are_found(kind, width):
+    from merlin_lite.backends.cuda.conversions import Request, _Source
+
+    ends = column_at(kind, 12, 0x3000)
+    text = column_at("STRING", 9, 0x4000, offset=2, mask=0x5000, children=[ends])
+    lists = column_at("LIST", 5, offset=1, children=[column_at("INT32", 7, 0x2000), text])
+    source = _Source.of(lists, Request(0, None, 1, 99, np.int64(0), [np.dtype("i8")], None), 5)
+    assert (source.levels, source.sizes) == ([0x2004], [9])
+    assert source.conversion[:7] == [0x4000, 128, 0x3000 + 2 * width, width, 0x5000, 2, 99]
+
+    numbers, int16 = column_at("INT16", 5, 0x6000, offset=3), np.dtype("i2")
+    source = _Source.of(numbers, Request(0, int16, 0, 0, None, [int16], None), 5)
+    assert source.conversion[:6] == [0x6006, 18, 0, 0, 0, 3]
+
+
+def test_a_decoded_table_becomes_a_frame_of_the_types_that_arrows_would_have():
+    from merlin_lite.backends.cuda.cudf_frames import series_to_frame
+
+    ends = column_at("INT32", 6, 0x1000)
+    columns = {
+        "flag": (column_at("BOOL8", 5, 0x2000), [], pa.bool_()),
+        "text": (column_at("STRING", 5, 0x3000, children=[ends]), [], pa.large_string()),
+        "ids": (
+            column_at("LIST", 5, children=[ends, column_at("UINT16", 9, 0x4000)]),
+            [("offsets", []), ("element", [])],
+            pa.list_(pa.uint16()),
+        ),
+    }
+    table = real("pylibcudf.Table")([column for column, _, _ in columns.values()])
+    names = [(name, children) for name, (_, children, _) in columns.items()]
+    decoded = real("cudf.DataFrame").from_pylibcudf(
+        real("pylibcudf.io.TableWithMetadata")(table, names)
+    )
+    frame = series_to_frame({name: decoded[name] for name in reversed(columns)})
+    from_arrow = real("cudf.utils.dtypes.cudf_dtype_from_pa_type")
+    assert len(frame) == 5
+    assert list(frame._dtypes) == [(n, from_arrow(columns[n][2])) for n in reversed(columns)]
 
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
