@@ -40,7 +40,7 @@ def report(records: Iterable[Record], formats: Mapping[str, str], args: argparse
     """Print each record as it arrives, in the columns that `formats` names."""
 
     def print_line(cells: Iterable[str]) -> None:
-        widths = (max(_LEAST_WIDTH, len(key)) for key in formats)
+        widths = (max(_LEAST_WIDTH, len(key), _width(spec)) for key, spec in formats.items())
         print(*map(str.rjust, cells, widths), sep="  ", flush=True)
 
     print_machine()
@@ -93,6 +93,11 @@ def machine() -> Record:
         with suppress(PackageNotFoundError):
             found[name] = version(name)
     return found
+
+
+def _width(spec: str) -> int:
+    aligned = re.match(r"[<>](\d+)", spec)
+    return int(aligned[1]) if aligned else 0
 
 
 def _processor() -> str:

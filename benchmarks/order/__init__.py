@@ -1,0 +1,1 @@
+"""How well the shuffle mixes, and what that costs."""
