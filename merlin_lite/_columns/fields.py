@@ -12,7 +12,7 @@ import pyarrow as pa
 from merlin_lite import dtypes
 from merlin_lite._arguments import listing, unknown_column
 from merlin_lite._columns.arrow_types import Leaf, is_bytes, stored_dtype
-from merlin_lite._columns.encoders import Hash, Vocabulary
+from merlin_lite._columns.encoders import Encoder
 from merlin_lite._columns.time_units import asked_unit, in_unit, unit_of
 from merlin_lite._errors import DataError
 from merlin_lite.backends.layout import Layout
@@ -24,7 +24,7 @@ class Field:
     """A leaf's way to a tensor: encoded, then filled, then cast."""
 
     leaf: Leaf  # with the lengths that the schema declares
-    encoder: Hash | Vocabulary | None
+    encoder: Encoder | None
     stored: np.dtype[Any]  # the dtype in which nulls are filled
     fill: Any  # as the user gave it
     layout: Layout
@@ -46,8 +46,10 @@ class Field:
         """What stands in for a null, if anything can."""
         if self.fill is None and self.is_target:
             return None
-        if self.encoder is not None:
-            return np.int64(0)
+        # A target that stays a number takes its fill, which may be a NaN to mask it by.
+        if self.encoder is not None and not (self.is_target and self.stored.kind == "f"):
+            null: np.generic = self.stored.type(self.encoder._null)
+            return null
         if self.fill is None:
             return self.stored.type("nan") if self.stored.kind == "f" else None
         return exactly(self.fill, self.stored)
@@ -57,7 +59,7 @@ class Field:
 class Conversions:
     """A dataset's `encode`, `fill_null` and `dtypes` arguments, by leaf name."""
 
-    encoders: Mapping[str, Hash | Vocabulary]
+    encoders: Mapping[str, Encoder]
     fills: Mapping[str, Any]
     common_fill: Any
     casts: Mapping[str, np.dtype[Any]]
@@ -98,6 +100,8 @@ class Conversions:
             dtype = self._delivered(leaf, stored)
         column = ColumnSchema(leaf.name, dtype=dtype, dims=(None, *leaf.lengths))
         if encoder := self.encoders.get(leaf.name):
+            if encoder._dtype.kind == "f":
+                return column.with_tags("continuous")
             domain = {"min": 0, "max": encoder._largest_id}
             return column.with_tags("categorical").with_properties({"domain": domain})
         return column
@@ -134,8 +138,8 @@ class Conversions:
         return self.casts.get(leaf.name, stored) if self._in_unit(leaf) is None else stored
 
     def _stored(self, leaf: Leaf) -> np.dtype[Any] | None:
-        if leaf.name in self.encoders:
-            return np.dtype(np.int64)
+        if encoder := self.encoders.get(leaf.name):
+            return encoder._dtype
         if (time_type := self._in_unit(leaf)) is not None:
             return stored_dtype(time_type)
         if pa.types.is_null(leaf.type) and leaf.name in self.casts:
@@ -226,16 +230,21 @@ def number_dtype(argument: str, name: str, kind: Any) -> np.dtype[Any]:
 
 
 def _check_encoder(leaf: Leaf, encoder: object) -> None:
-    if not isinstance(encoder, Hash | Vocabulary):
+    if not (isinstance(encoder, Encoder) and encoder._is_fitted):
         raise TypeError(
-            f"encode gives {encoder!r} for column {leaf.name!r}. "
-            "Give Hash(num_buckets) or Vocabulary(values)."
+            f"encode gives {encoder!r} for column {leaf.name!r}. Give Hash(num_buckets), "
+            "Vocabulary(values), or what Dataset.fit() returns."
         )
-    if not (encoder._accepts(leaf.type) or pa.types.is_null(leaf.type)):
-        raise DataError(
-            f"{encoder!r} cannot encode column {leaf.name!r}, which holds {leaf.type}. Hash "
-            "takes strings, binary and integers; a Vocabulary takes the kind that it lists."
-        )
+    if not encoder._accepts(leaf.type):
+        raise DataError(unfit_type(leaf, encoder, encoder._takes))
+
+
+def unfit_type(leaf: Leaf, encoder: object, takes: str) -> str:
+    return (
+        f"{encoder!r} cannot encode column {leaf.name!r}, which holds {leaf.type}. It takes "
+        f"{takes}. Choose another encoder, or store the column as one of those; for text files, "
+        "column_types= sets the type."
+    )
 
 
 def _mixed_units(leaf: Leaf) -> str:

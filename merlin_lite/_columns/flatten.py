@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from merlin_lite._columns.arrow_types import is_bytes, is_list, plain
+from merlin_lite._columns.encoders import Encoder, Unfit
 from merlin_lite._columns.fields import Field, unfilled_nulls, unfit_fill
 from merlin_lite._columns.retype import one_array
 from merlin_lite._errors import DataError
+from merlin_lite.backends.host.encoding import read_only, stored_numbers, take_ids, validity
 from merlin_lite.backends.host.jit import lean_kernel
 from merlin_lite.backends.host.memory import empty
 from merlin_lite.backends.layout import Column
@@ -22,7 +24,7 @@ def flatten(column: pa.ChunkedArray, field: Field) -> Column:
     path, lengths = iter(field.leaf.path), iter(field.leaf.lengths)
     offsets: list[Integers] = []
     items = len(array)
-    while not (field.encoder and _is_worth_keeping_encoded(array)):
+    while not (field.encoder and is_worth_keeping_encoded(array)):
         array = plain(array)
         if pa.types.is_struct(array.type):
             # Unlike `array.field`, this makes the leaves of a null struct null.
@@ -44,7 +46,7 @@ def flatten(column: pa.ChunkedArray, field: Field) -> Column:
     return Column(values.reshape(items, *field.layout.item_shape), tuple(offsets))
 
 
-def _is_worth_keeping_encoded(array: pa.Array) -> bool:
+def is_worth_keeping_encoded(array: pa.Array) -> bool:
     """Whether this is a dictionary of strings, so that an encoder need see each only once."""
     if not isinstance(array, pa.DictionaryArray) or not is_bytes(array.type.value_type):
         return False
@@ -99,13 +101,14 @@ def _fixed_items(lists: pa.Array, length: int) -> pa.Array:
 
 
 def _values(leaf: pa.Array, field: Field) -> npt.NDArray[Any]:
+    if field.encoder and field.is_target and pa.types.is_floating(leaf.type):
+        leaf = pa.array(leaf.to_numpy(zero_copy_only=False), from_pandas=True)  # NaN is a null
     if leaf.null_count == len(leaf):
         values = np.zeros(len(leaf), field.stored)
-    elif field.encoder is not None and isinstance(leaf, pa.DictionaryArray):
-        ids = pa.array(field.encoder._encode(leaf.dictionary)).take(leaf.indices)
-        values = np.frombuffer(ids.buffers()[1], np.int64, len(ids))
     elif field.encoder is not None:
-        values = field.encoder._encode(leaf)
+        values = _encoded(leaf, field.encoder, field.name)
+        if field.null_value == field.encoder._null:
+            return values
     elif pa.types.is_boolean(leaf.type):
         values = leaf.fill_null(False).to_numpy(zero_copy_only=False)
     else:
@@ -122,6 +125,21 @@ def _values(leaf: pa.Array, field: Field) -> npt.NDArray[Any]:
             else unfit_fill(field.name, field.fill, field.stored)
         )
     return np.where(leaf.is_null().to_numpy(zero_copy_only=False), field.null_value, values)
+
+
+def _encoded(leaf: pa.Array, encoder: Encoder, name: str) -> Any:
+    if not isinstance(leaf, pa.DictionaryArray):
+        try:
+            return encoder._encode(leaf)
+        except Unfit as error:
+            raise DataError(f"Column {name!r} {error}") from None
+    ids, out = np.append(encoder._encode(leaf.dictionary), encoder._null), empty(len(leaf))
+    indices = read_only(stored_numbers(leaf.indices, leaf.type.index_type.to_pandas_dtype()))
+    if not take_ids(out, ids, indices, *validity(leaf)):
+        raise DataError(
+            f"Column {name!r} has an index beyond its dictionary. Mend the code that built it."
+        )
+    return out
 
 
 def _in_unit(leaf: pa.Array, field: Field) -> pa.Array:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from merlin_lite._arguments import column_names, unknown_column
-from merlin_lite._columns.encoders import Vocabulary
 from merlin_lite._errors import DataError
 from merlin_lite._pipeline.long_rows import LongRows, find_long_rows
 from merlin_lite._pipeline.recipe import Recipe
@@ -96,15 +95,11 @@ class Contents:
 
     @cached_property
     def encoding(self) -> str | None:
-        """Tells the ids that these columns' encoders give from any others."""
+        """Tells these columns' encoders from any that give other results."""
         encoders = {field.name: field.encoder for field in self.fields if field.encoder}
         digest = hashlib.blake2b(digest_size=8)
         for name, encoder in sorted(encoders.items()):
-            digest.update(f"{name!r}: {encoder!r}".encode())
-            if isinstance(encoder, Vocabulary):
-                data, offsets = encoder._keys
-                digest.update(data[offsets[0] : offsets[-1]].data)
-                digest.update(np.diff(offsets).data)
+            digest.update(f"{name!r}: {encoder._fingerprint}".encode())
         return digest.hexdigest() if encoders else None
 
     def assemble(self, tensors: Sequence[torch.Tensor]) -> Batch:

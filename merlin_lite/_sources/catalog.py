@@ -1,9 +1,10 @@
 """A source's columns: what they are called, how they are described, how they become tensors."""
 
+import copy
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -42,6 +43,13 @@ class Columns:
         for name, leaf in self.leaves.items():
             for struct in prefixes(name)[:-1] if leaf.path else ():
                 self._structs.setdefault(struct, []).append(name)
+
+    def encoded(self, encode: Mapping[str, Any]) -> Self:
+        """A copy with these encoders too, in place of any that their columns had."""
+        columns, old = copy.copy(self), self._conversions
+        new = Conversions.parse(self.leaves, encode, None, None).encoders
+        columns._conversions = replace(old, encoders={**old.encoders, **new})
+        return columns
 
     def expand(self, names: Iterable[str], argument: str) -> list[str]:
         """The leaves that the names stand for."""
@@ -125,6 +133,8 @@ class Columns:
             dims = zip(given.shape.dims, (None, *(folded or leaf.lengths)), strict=True)
             shape = [dim if length is None else length for dim, length in dims]
         properties = given.properties | own.properties
+        if leaf.name in self._conversions.encoders and "domain" not in own.properties:
+            properties.pop("domain", None)  # it was that of the stored values
         return ColumnSchema(leaf.name, given.tags + own.tags, properties, own.dtype, dims=shape)
 
 

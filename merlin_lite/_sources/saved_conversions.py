@@ -1,7 +1,7 @@
 """The `encode`, `fill_null` and `dtypes` that `to_parquet` keeps beside the files.
 
-This is a stored format: an Arrow file of one row, with a list of values for each `Vocabulary`.
-All else is JSON in its metadata.
+This is a stored format: an Arrow file of one row, with a list of values for each `Vocabulary`,
+named by its fingerprint. All else is JSON in its metadata.
 """
 
 import json
@@ -12,7 +12,8 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from merlin_lite._columns.encoders import Hash, Vocabulary
+from merlin_lite._columns.encoders import Encoder, Vocabulary
+from merlin_lite._columns.stored_encoders import description_of, restored
 from merlin_lite._columns.wanted import prefixes
 from merlin_lite._errors import DataError
 from merlin_lite._sources.formats import are_parquet
@@ -28,8 +29,9 @@ _ENTRY, _VERSION = b"merlin_lite.conversions", 1
 class SavedConversions:
     """Values by keyword and leaf. A fill for all columns has the leaf None."""
 
-    # An encoder is its number of buckets, or the array of its values.
+    # An encoder is its description.
     entries: dict[tuple[str, str | None], Any] = field(default_factory=dict)
+    vocabularies: dict[str, pa.Array] = field(default_factory=dict)  # by fingerprint
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> Self:
@@ -39,6 +41,8 @@ class SavedConversions:
             for leaf, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
                 if value is not None:
                     saved.entries[keyword, leaf] = _plain(value)
+                if isinstance(value, Vocabulary):
+                    saved.vocabularies[value._fingerprint] = value._keys.to_arrow()
         return saved
 
     @classmethod
@@ -67,22 +71,25 @@ class SavedConversions:
             if stored["version"] != _VERSION:
                 raise DataError(f"{file.name} is of a later format. Upgrade merlin_lite.")
             entries = {(keyword, leaf): value for keyword, leaf, value in stored["entries"]}
-            return cls(entries | {("encode", n): table[n][0].values for n in table.column_names})
+            return cls(entries, {name: table[name][0].values for name in table.column_names})
         except DataError:
             raise
         except (OSError, LookupError, TypeError, ValueError, pa.ArrowException) as error:
-            raise DataError(
-                f"Cannot read {file.name}, which tells how the dataset was encoded: {error}. "
-                "Restore it, or remove it and pass encode=, fill_null= and dtypes= again."
-            ) from error
+            raise _damaged(file.name, error) from error
+
+    def encoder(self, description: Any, path: str) -> Encoder:
+        try:
+            values = self.vocabularies.get(description["fingerprint"], pa.nulls(0))
+            return restored(description, [pa.record_batch({"value": values})])
+        except (LookupError, TypeError, ValueError, pa.ArrowException) as error:
+            raise _damaged(path, error) from error
 
     def to_bytes(self) -> bytes:
-        lists, entries = {}, []
-        for (keyword, leaf), value in self.entries.items():
-            if isinstance(value, pa.Array):
-                lists[leaf] = pa.LargeListArray.from_arrays([0, len(value)], value)
-            else:
-                entries.append([keyword, leaf, value])
+        entries = [[*key, value] for key, value in self.entries.items()]
+        lists = {
+            name: pa.LargeListArray.from_arrays([0, len(values)], values)
+            for name, values in self.vocabularies.items()
+        }
         stored = json.dumps({"version": _VERSION, "entries": entries})
         table, sink = pa.table(lists, metadata={_ENTRY: stored}), pa.BufferOutputStream()
         with pa.ipc.new_file(sink, table.schema) as writer:
@@ -107,6 +114,7 @@ def with_saved(
         if _is_open(given.get(keyword), leaf) and (leaf is None or leaf in leaves)
     }
     merged: dict[str, Any] = {}
+    encoders: dict[str, Encoder] = {}  # so that columns share a vocabulary again
     for (keyword, leaf), (path, value) in kept.items():
         for other, saved in datasets.items():
             if _differ(value, theirs := saved.entries.get((keyword, leaf))):
@@ -119,7 +127,9 @@ def with_saved(
                     "for the stored values, or open the datasets apart."
                 )
         if keyword == "encode":
-            value = Vocabulary(value) if isinstance(value, pa.Array) else Hash(value)
+            if (key := repr(value)) not in encoders:
+                encoders[key] = datasets[path].encoder(value, path)
+            value = encoders[key]
         merged[keyword] = value if leaf is None else merged.get(keyword, {}) | {leaf: value}
     for keyword, own in given.items():
         if isinstance(own, Mapping):
@@ -133,6 +143,13 @@ def with_saved(
 
 def spell_entry(keyword: str, leaf: str | None) -> str:
     return f"{keyword}=" if leaf is None else f"{keyword}= of {leaf!r}"
+
+
+def _damaged(path: str, error: Exception) -> DataError:
+    return DataError(
+        f"Cannot read {path}, which tells how the dataset was encoded: {error}. "
+        "Restore it, or remove it and pass encode=, fill_null= and dtypes= again."
+    )
 
 
 def _by_dataset(found: Sequence[Found]) -> dict[str, SavedConversions]:
@@ -159,10 +176,8 @@ def _differ(a: Any, b: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Hash):
-        return value._largest_id + 1
-    if isinstance(value, Vocabulary):
-        return value._values()
+    if isinstance(value, Encoder):
+        return description_of(value)
     if isinstance(value, np.dtype):
         return value.name
     value = value.item() if isinstance(value, np.generic) else value

@@ -16,21 +16,23 @@ def ids_of_rows(
 ) -> npt.NDArray[Any] | None:
     """The id, as `key` delivers it, of each row of a table. None if an id is its own row."""
     field = key.origin
-    if encoded or field is None or (encoder := field.encoder) is None:
+    if encoded or field is None or (encoder := field.encoder) is None or field.stored.kind == "f":
         return given
     largest, has_numbers = encoder._largest_id, pa.types.is_integer(field.leaf.type)
     # Only then can the table be by raw value: strings are no row numbers, and hashes collide.
-    is_reversible = has_numbers and isinstance(encoder, Vocabulary)
     numbers = np.arange(rows) if given is None else given
-    by_value = encoder._encode(pa.array(numbers)) if is_reversible else np.zeros(rows, np.int64)
+    by_value, values = np.zeros(rows, np.int64), -1
+    if isinstance(encoder, Vocabulary):
+        values = encoder._keys.size
+        by_value = encoder._known_ids(pa.array(numbers)) if has_numbers else by_value
 
     if encoded is None and given is None:
         # A row for each value, or for each id.
-        first_id = int(rows == largest and isinstance(encoder, Vocabulary))
+        first_id = largest + 1 - rows if rows == values else 0
         fits = rows + first_id == largest + 1 or (rows > largest and not has_numbers)
-        covers_values = np.count_nonzero(by_value) == largest
+        covers_values = np.count_nonzero(by_value) == values
         if fits and not (covers_values and _differ(by_value, numbers + first_id)):
-            return numbers + 1 if first_id else None
+            return numbers + first_id if first_id else None
     elif encoded is None and not has_numbers:
         return given
     elif by_value.any():

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from merlin_lite._columns.encoders import _key_bytes
+from merlin_lite._columns.keys import Keys
 from merlin_lite.backends.host.hashing import Bytes
 from merlin_lite.backends.host.jit import inline, kernel
 from merlin_lite.plan.spans import Integers
@@ -42,7 +42,7 @@ class Distinct:
         self._include(_mixed(words))
 
     def add_strings(self, strings: pa.Array) -> None:
-        self._include(_mixed(_digests(*_key_bytes(strings))))
+        self._include(_mixed(_digests(*Keys.of(strings)[1:])))
 
     def merge(self, other: "Distinct") -> None:
         self._level = max(self._level, other._level)

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from merlin_lite import ColumnSchema, DataError, Dataset, Hash, Loader, Schema, Vocabulary
+from tests.fitting.definitions import hashed, murmur3
 from tests.support import read_columns
 
 
@@ -226,24 +227,6 @@ class TestCasts:
             batch(Dataset(frame(a=np.array([0, value], stored)), dtypes={"a": cast}))
 
 
-def murmur3(data):
-    def rotate(word, bits):
-        return (word << bits | word >> 32 - bits) % 2**32
-
-    state = 0
-    for start in range(0, len(data), 4):
-        block = data[start : start + 4]
-        state ^= (
-            rotate(int.from_bytes(block, "little") * 0xCC9E2D51 % 2**32, 15) * 0x1B873593 % 2**32
-        )
-        if len(block) == 4:
-            state = (rotate(state, 13) * 5 + 0xE6546B64) % 2**32
-    state ^= len(data)
-    state = (state ^ state >> 16) * 0x85EBCA6B % 2**32
-    state = (state ^ state >> 13) * 0xC2B2AE35 % 2**32
-    return state ^ state >> 16
-
-
 class TestEncoders:
     def test_hash_matches_published_values(self):
         known = {
@@ -257,7 +240,7 @@ class TestEncoders:
     @given(st.lists(st.none() | st.text(), min_size=1), st.integers(2, 10**10))
     def test_hash_of_strings(self, words, buckets):
         table = frame(a=pa.array(["cut off", *words], pa.string())).slice(1)
-        expected = [0 if w is None else 1 + murmur3(w.encode()) % (buckets - 1) for w in words]
+        expected = [hashed(word, buckets) for word in words]
         assert plain(Dataset(table, encode={"a": Hash(buckets)}))["a"] == expected
 
     def test_hash_of_integers_and_inside_lists(self, target, store):
@@ -296,7 +279,6 @@ class TestEncoders:
             (lambda: Vocabulary(["a", None]), TypeError, "no None"),
             (lambda: Vocabulary([]), ValueError, "empty"),
             (lambda: Dataset(frame(a=[0.5]), encode={"a": Hash(9)}), DataError, "holds double"),
-            (lambda: Dataset(frame(a=[1]), encode={"a": Vocabulary(["1"])}), DataError, "int64"),
             (lambda: Dataset(frame(a=[1]), encode={"a": 9}), TypeError, "Give Hash"),
             (lambda: Dataset(frame(a=[1]), encode={"b": Hash(9)}), DataError, "encode names 'b'"),
             (lambda: Dataset(frame(a=[1]), dtypes={"a": str}), TypeError, "for column 'a'"),

@@ -1,14 +1,67 @@
-"""Kernels that turn keys into ids. Key `i` is the bytes `data[offsets[i]:offsets[i + 1]]`."""
+"""`Hash`'s kernels.
+
+Key `i` is the bytes `data[offsets[i]:offsets[i + 1]]`. Integers have no offsets, and eight bytes.
+"""
 
 from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from merlin_lite.backends.host.jit import inline, kernel
+from merlin_lite.backends.host.intrinsics import load_int64
+from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.plan.spans import Integers
 
 Bytes: TypeAlias = npt.NDArray[np.uint8]
+
+# Bits for the types that hold an integer.
+SIGNED, UNSIGNED = 1, 2
+_MINUS, _ZERO = b"-0"
+_TEN, _SIGN_BIT, _MOST = map(np.uint64, (10, 2**63, 2**64 - 1))
+
+
+@inline
+def key_span(offsets: Integers, i: int) -> tuple[int, int]:
+    """Where a key starts, and its length."""
+    if len(offsets):
+        return offsets[i], offsets[i + 1] - offsets[i]
+    return 8 * i, 8
+
+
+@inline
+def word_at(data: Bytes, start: int, length: int) -> np.uint64:
+    """The first eight of some bytes, or all of them, as a little-endian number."""
+    if length >= 8:
+        return np.uint64(load_int64(np.int64(data.ctypes.data) + start))
+    word = np.uint64(0)
+    for byte in range(length):
+        word |= np.uint64(data[np.uint64(start + byte)]) << np.uint64(8 * byte)
+    return word
+
+
+@inline
+def _spelled(data: Bytes, start: int, length: int) -> tuple[np.uint64, int]:
+    """The integer that prints as these bytes, and the types that hold it: none if there is none."""
+    negative = length > 1 and data[start] == _MINUS
+    first, stop = start + negative, start + length
+    value = np.uint64(0)
+    if not 0 < length <= 20 or (data[first] == _ZERO and length > 1):
+        return value, 0
+    for at in range(first, stop):
+        digit = np.uint64(data[np.uint64(at)]) - np.uint64(_ZERO)
+        if digit >= _TEN or (at - first == 19 and value > (_MOST - digit) // _TEN):
+            return value, 0
+        value = value * _TEN + digit
+    if negative:
+        return np.uint64(0) - value, SIGNED if value <= _SIGN_BIT else 0
+    return value, SIGNED | UNSIGNED if value < _SIGN_BIT else UNSIGNED
+
+
+@lean_kernel
+def parse_integers(words: Integers, types: Bytes, data: Bytes, offsets: Integers) -> None:
+    for i in range(len(words)):
+        word, types[i] = _spelled(data, offsets[i], offsets[i + 1] - offsets[i])
+        words[i] = np.int64(word)
 
 
 @inline
@@ -17,66 +70,62 @@ def _rotate(word: np.uint32, bits: int) -> np.uint32:
 
 
 @inline
-def _stir(word: np.uint32) -> np.uint32:
+def _stir(word: np.uint64) -> np.uint32:
+    """Of the low four bytes."""
     return np.uint32(_rotate(np.uint32(word * np.uint32(0xCC9E2D51)), 15) * np.uint32(0x1B873593))
 
 
 @inline
-def _little_endian(data: Bytes, start: int, count: int) -> np.uint32:
-    word = np.uint32(0)
-    for byte in range(count):
-        word = np.uint32(word | np.uint32(data[start + byte]) << np.uint32(8 * byte))
-    return word
+def _absorb(state: np.uint32, block: np.uint64) -> np.uint32:
+    state = _rotate(np.uint32(state ^ _stir(block)), 13)
+    return np.uint32(state * np.uint32(5) + np.uint32(0xE6546B64))
 
 
-@kernel
-def murmur3(data: Bytes, offsets: Integers) -> Integers:
-    """MurmurHash3 (x86, 32 bits, seed 0) of each key, unsigned."""
-    hashes = np.empty(len(offsets) - 1, np.int64)
-    for i in range(len(hashes)):
-        start, stop = offsets[i], offsets[i + 1]
-        tail = stop - (stop - start) % 4
-        state = np.uint32(0)
-        for block in range(start, tail, 4):
-            state = _rotate(np.uint32(state ^ _stir(_little_endian(data, block, 4))), 13)
-            state = np.uint32(state * np.uint32(5) + np.uint32(0xE6546B64))
-        state = np.uint32(state ^ _stir(_little_endian(data, tail, stop - tail)))
-        state = np.uint32(state ^ np.uint32(stop - start))
-        state = np.uint32((state ^ state >> np.uint32(16)) * np.uint32(0x85EBCA6B))
-        state = np.uint32((state ^ state >> np.uint32(13)) * np.uint32(0xC2B2AE35))
-        hashes[i] = state ^ state >> np.uint32(16)
-    return hashes
+@inline
+def _finish(state: np.uint32, length: int) -> np.uint32:
+    state = np.uint32(state ^ np.uint32(length))
+    state = np.uint32((state ^ state >> np.uint32(16)) * np.uint32(0x85EBCA6B))
+    state = np.uint32((state ^ state >> np.uint32(13)) * np.uint32(0xC2B2AE35))
+    return np.uint32(state ^ state >> np.uint32(16))
 
 
-@kernel
-def build_table(hashes: Integers, size: int) -> Integers:
-    """An open-addressed table of 1 + each key's position. `size` is a power of two."""
-    table = np.zeros(size, np.int64)
-    for position in range(len(hashes)):
-        slot = hashes[position] & (size - 1)
-        while table[slot]:
-            slot = (slot + 1) & (size - 1)
-        table[slot] = position + 1
-    return table
+@inline
+def _absorb_word(state: np.uint32, word: np.uint64) -> np.uint32:
+    return _absorb(_absorb(state, word), word >> np.uint64(32))
 
 
-@kernel
-def find_in_table(
-    table: Integers, known: Bytes, known_offsets: Integers, data: Bytes, offsets: Integers
-) -> Integers:
-    """1 + each key's position among the known keys, or 0."""
-    ids = murmur3(data, offsets)
+@inline
+def _murmur3(data: Bytes, start: int, length: int) -> np.uint32:
+    """MurmurHash3 (x86, 32 bits, seed 0)."""
+    state, rest = np.uint32(0), length & 7
+    for at in range(start, start + length - rest, 8):
+        state = _absorb_word(state, word_at(data, at, 8))
+    tail = word_at(data, start + length - rest, rest)
+    if rest >= 4:
+        state, tail = _absorb(state, tail), tail >> np.uint64(32)
+    return _finish(np.uint32(state ^ _stir(tail)), length)
+
+
+@inline
+def _may_be_integer(data: Bytes, start: int, length: int) -> bool:
+    """Rules out most hexadecimal ids at once. Digit by digit, each would cost a wrong branch."""
+    letter_bits = np.uint64(0x4040404040404040)
+    return length < 8 or not word_at(data, start, 8) & letter_bits
+
+
+@lean_kernel
+def hash_keys(ids: Integers, data: Bytes, offsets: Integers, first: int, count: int) -> None:
+    """Give each key one of `count` ids. Text that spells an integer gets that integer's."""
+    modulus = np.uint32(min(count, 2**32 - 1))
     for i in range(len(ids)):
-        start, length = offsets[i], offsets[i + 1] - offsets[i]
-        slot = ids[i] & (len(table) - 1)
-        while table[slot]:
-            other = known_offsets[table[slot] - 1]
-            if known_offsets[table[slot]] - other == length:
-                same = 0
-                while same < length and known[other + same] == data[start + same]:
-                    same += 1
-                if same == length:
-                    break
-            slot = (slot + 1) & (len(table) - 1)
-        ids[i] = table[slot]
-    return ids
+        start, length = key_span(offsets, i)
+        word, types = np.uint64(0), 0
+        if not len(offsets):
+            word, types = word_at(data, start, 8), SIGNED
+        elif _may_be_integer(data, start, length):
+            word, types = _spelled(data, start, length)
+        if types:
+            hashed = _finish(_absorb_word(np.uint32(0), word), 8)
+        else:
+            hashed = _murmur3(data, start, length)
+        ids[i] = first + np.int64(hashed if count >= 2**32 else np.uint32(hashed % modulus))
