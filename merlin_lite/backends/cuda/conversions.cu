@@ -111,7 +111,22 @@ __device__ __forceinline__ u32 hash_integer(u64 bits) {
   return avalanche(absorb(absorb(0, (u32)bits), (u32)(bits >> 32)) ^ 8);
 }
 
+// The 64-bit integer that prints as this text, if there is one.
+__device__ __forceinline__ Cast spelled(const unsigned char* text, i64 length) {
+  const bool is_negative = length > 1 && text[0] == '-';
+  if (length == 0 || (length > 1 && text[is_negative] == '0')) return {0, false};
+  u64 size = 0;
+  for (i64 i = is_negative; i < length; ++i) {
+    const u64 digit = (u64)text[i] - '0';
+    if (digit > 9 || size > (~0ULL - digit) / 10) return {0, false};
+    size = size * 10 + digit;
+  }
+  return {is_negative ? 0 - size : size, !is_negative || size <= 1ULL << 63};
+}
+
 __device__ __forceinline__ u32 hash_text(const unsigned char* text, i64 length) {
+  const Cast integer = spelled(text, length);
+  if (integer.fits) return hash_integer(integer.bits);
   u32 state = 0, word = 0;
   for (i64 i = 0; i < length; ++i) {
     word |= (u32)text[i] << 8 * (i & 3);
