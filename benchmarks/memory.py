@@ -2,6 +2,7 @@
 
 Each table is read as it is and ten times as long. The growth is all that follows the imports:
 footers, compiled kernels and the loader's buffers. "Counted" is the loader's own figure.
+The target for the growth is at most 500 MiB.
 """
 
 import argparse
@@ -9,13 +10,14 @@ import gc
 from collections.abc import Iterator
 from itertools import product
 
-from benchmarks.command import Record, add_table_options, new_parser, report
+from benchmarks.command import Record, add_table_options, new_parser, outcome, report
 from benchmarks.isolation import MIB, ResidentMemory, in_fresh_process
 from benchmarks.job import Job
 from benchmarks.tables import TABLES, WIDE_TABLES, lengthened
 from merlin_lite import Dataset, Loader
 
 MEMORY_LIMIT = "400MiB"
+MOST_MIB = 500
 FORMATS = {
     "table": "",
     "rows": ",",
@@ -24,6 +26,7 @@ FORMATS = {
     "opened_MiB": ",.0f",
     "counted_MiB": ",.0f",
     "growth_MiB": ",.0f",
+    "target": "",
 }
 
 
@@ -38,13 +41,15 @@ def measure(job: Job) -> Record:
     rows = sum(len(features["label"]) for features, _ in loader)
     if rows != dataset.num_rows:
         raise SystemExit(f"The loader gave {rows:,} of {job.folder}'s {dataset.num_rows:,} rows.")
+    growth = memory.growth_mib()
     return {
         "rows": rows,
         "window": job.window,
         "batch_size": job.batch_size,
         "opened_MiB": opened,
         "counted_MiB": loader.stats()["peak_bytes"] / MIB,
-        "growth_MiB": memory.growth_mib(),
+        "growth_MiB": growth,
+        "target": outcome(growth, most=MOST_MIB),
     }
 
 

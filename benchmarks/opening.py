@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.dataset  # or read_table would import it while it is timed
 import pyarrow.parquet as pq
 
-from benchmarks.command import Record, new_parser, report
+from benchmarks.command import Record, new_parser, outcome, report
 from benchmarks.isolation import ResidentMemory, in_fresh_process
 from benchmarks.tables import TABLES
 from merlin_lite import Dataset, Loader
@@ -74,7 +74,7 @@ def compare(table: pa.Table, files: int, groups: int) -> Record:
         ours = in_fresh_process(measure, folder, files * len(table))
         theirs = in_fresh_process(time_pyarrow, folder)
     ratio = ours["first_batch_s"] / theirs
-    verdict = {"ratio": ratio, "target": "met" if ratio <= MOST_RATIO else "MISSED"}
+    verdict = {"ratio": ratio, "target": outcome(ratio, most=MOST_RATIO)}
     return {"files": files, "row_groups": files * groups, "pyarrow_s": theirs} | ours | verdict
 
 
