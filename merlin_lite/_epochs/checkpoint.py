@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from merlin_lite._epochs.workers import WorkerShare
 from merlin_lite._errors import CheckpointError
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.settings import Settings
+from merlin_lite._sources.tables.snapshot import Version
 from merlin_lite.plan.order import Shuffle
 from merlin_lite.plan.passes import Position
 from merlin_lite.plan.spans import Spans
@@ -18,14 +19,16 @@ _VERSION = 2
 _ORDER = "seed", "window", "world", "share_seed"
 
 
-def save(position: Position, contents: Contents, settings: Settings) -> dict[str, Any]:
+def save(
+    position: Position, contents: Contents, settings: Settings, tables: Sequence[Version]
+) -> dict[str, Any]:
     """torch.distributed.checkpoint loads by a new loader's keys, nested ones too. So there are
     none of those, and a key must never be added."""
     shuffle, remaining = position.shuffle, position.remaining
     state = {
         "format": _FORMAT,
         "version": _VERSION,
-        "fingerprint": [contents.fingerprint, contents.encoding, _worker()],
+        "fingerprint": [contents.fingerprint, contents.encoding, _worker(), *map(list, tables)],
         "rows": contents.rows,
         "shuffle": settings.shuffle,
         "seed": settings.seed,
@@ -36,11 +39,17 @@ def save(position: Position, contents: Contents, settings: Settings) -> dict[str
     return state | {"checksum": _checksum(state)}
 
 
+def table_versions(state: Any) -> list[Version]:
+    """Those of the Delta and Iceberg tables that it was saved on."""
+    _check_intact(state)
+    return [] if state["version"] == 1 else [Version(*own) for own in state["fingerprint"][3:]]
+
+
 def load(state: Any, contents: Contents, settings: Settings) -> Position:
     _check_intact(state)
     if state["version"] == 1:
         state = _migrated(state, contents)
-    fingerprint, encoding, worker = state["fingerprint"]
+    fingerprint, encoding, worker, *tables = state["fingerprint"]
     is_shuffled = settings.shuffle or state["shuffle"]
     saved_and_current = {
         "fingerprint": (fingerprint, contents.fingerprint),
@@ -59,6 +68,7 @@ def load(state: Any, contents: Contents, settings: Settings) -> Position:
         raise CheckpointError(
             "This state was saved by a loader with other data or another order:\n"
             + "\n".join(differences)
+            + "".join(f"\nIt read a table at version={number}." for number, _ in tables)
             + "\nUse the data and settings that it was saved with, or start an epoch afresh "
             f"with set_epoch({state['epoch']})."
         )

@@ -12,6 +12,7 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._errors import DataError
 from merlin_lite._sources.catalog import Columns
 from merlin_lite._sources.source import Source
+from merlin_lite._sources.tables.snapshot import Version
 from merlin_lite.schema import Schema
 
 
@@ -22,6 +23,7 @@ class Data:
     source: Source  # of the rows that pass the filters
     columns: Columns
     schema: Schema
+    versions: tuple[Version, ...] = ()  # of the Delta and Iceberg tables that it is made from
 
     @property
     def rows(self) -> int:

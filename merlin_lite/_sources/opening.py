@@ -21,12 +21,15 @@ from merlin_lite._sources.ipc import IpcSource
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.source import Source
+from merlin_lite._sources.tables.delta import delta_snapshot
+from merlin_lite._sources.tables.snapshot import Snapshot
+from merlin_lite._sources.tables.source import open_snapshot
 from merlin_lite._sources.text.csv import Csv
 from merlin_lite._sources.text.json_lines import JsonLines
 from merlin_lite._sources.text.options import CSV_OPTIONS, JSON_OPTIONS, TextOptions
 from merlin_lite._sources.text.source import TextSource
-from merlin_lite._storage.paths import Found, as_paths, find_files
-from merlin_lite._storage.trees import each
+from merlin_lite._storage.paths import DeltaFolder, Found, as_paths, find_files
+from merlin_lite._storage.trees import each, open_tree
 
 _OPTIONS = {"parquet": (), "arrow": (), "csv": CSV_OPTIONS, "jsonl": JSON_OPTIONS}
 
@@ -41,6 +44,7 @@ class Opener:
         storage_options: Mapping[str, Any] | None,
         format_options: Mapping[str, Any],
         uses: Uses | None = None,
+        version: Any = None,
     ) -> None:
         _refuse_unknown(format_options)
         self._options, engine = (
@@ -49,16 +53,25 @@ class Opener:
         )
         self._source, self.paths = source, as_paths(source)
         self.found: list[Found] = []
+        self.table = _table(source, version, storage_options)
+        if self.paths and (found := _find(self.paths, engine, storage_options)) is not None:
+            self._engine, self.found = choose_files(without_leftovers(found), engine, self.paths)
+        elif self.paths:
+            tree, name = open_tree(self.paths[0], storage_options)
+            location = self.paths[0] if tree.is_remote else name  # a URL may hold credentials
+            self.table, self.paths = delta_snapshot(location, version, storage_options), None
+        if version is not None and not self.table:
+            raise TypeError("version= is for Delta and Iceberg tables. Leave it out.")
         if self.paths is None:
-            _refuse_misplaced(format_options, (), "a frame")
-            return
-        found = find_files(self.paths, storage_options, in_tables=engine is not None)
-        self._engine, self.found = choose_files(without_leftovers(found), engine, self.paths)
-        _refuse_misplaced(format_options, _OPTIONS[self._engine], TITLES[self._engine])
+            _refuse_misplaced(format_options, (), "a table" if self.table else "a frame")
+        else:
+            _refuse_misplaced(format_options, _OPTIONS[self._engine], TITLES[self._engine])
 
     def open(
         self, wanted: Sequence[str] | None, filters: Filters | None, client: ClientRef
     ) -> Source:
+        if self.table:
+            return open_snapshot(self.table)
         if self.paths is None:
             return _open_frame(self._source, wanted, client)
         try:
@@ -126,6 +139,28 @@ def _refuse_unknown(given: Collection[str]) -> None:
 def _refuse_misplaced(given: Collection[str], allowed: Collection[str], what: str) -> None:
     if misplaced := [name for name in given if name not in allowed]:
         raise TypeError(f"{listing(misplaced)} cannot be used with {what}. Leave it out.")
+
+
+def _find(
+    paths: Sequence[str], engine: str | None, storage_options: Mapping[str, Any] | None
+) -> list[Found] | None:
+    """None for a Delta table."""
+    try:
+        return find_files(paths, storage_options, in_tables=engine is not None)
+    except DeltaFolder:
+        if paths[1:] or engine not in (None, "parquet"):
+            raise
+        return None
+
+
+def _table(source: Any, version: Any, storage_options: Mapping[str, Any] | None) -> Snapshot | None:
+    if is_instance(source, "deltalake", "DeltaTable"):
+        return delta_snapshot(source, version, storage_options)
+    if is_instance(source, "pyiceberg", "Table") or is_instance(source, "pyiceberg", "BaseScan"):
+        from merlin_lite._sources.tables.iceberg import iceberg_snapshot
+
+        return iceberg_snapshot(source, version, storage_options)
+    return None
 
 
 def _open_frame(frame: Any, wanted: Sequence[str] | None, client: ClientRef) -> Source:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from merlin_lite._errors import DataError
 from merlin_lite._storage.files import Entry, File, Folder
 from merlin_lite._storage.globs import matches
-from merlin_lite._storage.signs import TABLES, Signs
+from merlin_lite._storage.signs import Signs
 from merlin_lite._storage.trees import Tree, ancestors, blaming, each, join, open_tree
 from merlin_lite._urls import shown
 
@@ -21,14 +21,17 @@ _NOT_WHOLE = (
     "or run it again: an append or a replacement of partitions as it was, and any other with "
     "overwrite=True."
 )
-_TABLE_REMEDY = (
-    "Read it with its own library and give Dataset the Arrow table, or pass "
-    'engine="parquet" to read the files as they are, such rows included.'
-)
-_DELTA_REMEDY = (
-    "Pass Dataset what deltalake.DeltaTable(path).to_pyarrow_table() gives or, if that is too "
-    "large, have Spark or deltalake write the rows to a new folder as plain Parquet."
-)
+_AS_THEY_ARE = 'or pass engine="parquet" to read the files as they are, such rows included.'
+_REMEDIES = {
+    ".hoodie": f"Read it with its own library and give Dataset the Arrow table, {_AS_THEY_ARE}",
+    "metadata": "Give Dataset the pyiceberg table, from its catalogue's load_table() or from "
+    f"StaticTable.from_metadata() (pip install pyiceberg), {_AS_THEY_ARE}",
+}
+_DELTA_REMEDY = "Give Dataset that folder alone, and choose rows with filters=."
+
+
+class DeltaFolder(DataError):
+    """A path is that of a Delta table, whose files need no search."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def find_files(
     found = _with_spelled_keys(_once_each(met))
     folders = {item.folder: item.tree for item in found}
     # Merlin's scripts always name an engine, so that is no consent to a Delta table's old rows.
-    refused = {} if in_tables else dict.fromkeys(TABLES, _TABLE_REMEDY)
+    refused = {} if in_tables else _REMEDIES
     signs.refuse_tables(folders, refused | {"_delta_log": _DELTA_REMEDY})
     faults = {folder: f"{folder} {_NOT_WHOLE}" for folder in signs.unfinished(folders)}
     return [
@@ -148,6 +151,8 @@ def _walk(tree: Tree, root: str, pattern: Sequence[str], signs: Signs) -> Iterat
         names: list[str] = []
         with blaming(visit.path):
             listed = tree.children(visit.path, is_wanted)
+        if "_delta_log" in names and visit.path == root and not pattern:
+            raise DeltaFolder(f"{root} is a Delta table. {_DELTA_REMEDY}")
         signs.note(visit.path, names)
         return listed
 

@@ -13,11 +13,13 @@ from merlin_lite._epochs.progress import Progress
 from merlin_lite._epochs.world import given_world
 from merlin_lite._pipeline.budgets import pass_budget
 from merlin_lite._pipeline.contents import Contents
+from merlin_lite._pipeline.feed import Retained
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._pipeline.stats import Stats
 from merlin_lite._transforms.chain import Chain, Operator, as_chain
 from merlin_lite.backends.devices import DeviceLike, common_device, parse_device, settle_device
 from merlin_lite.dataloader._merlin import MerlinLoaderMembers
+from merlin_lite.dataloader._versions import as_saved
 from merlin_lite.io.dataset import Dataset
 from merlin_lite.schema import Schema
 
@@ -203,15 +205,24 @@ class LoaderBase(MerlinLoaderMembers):
         It is small, fit for JSON and equal on all ranks.
         """
         engine = self._engine
+        saving = engine.contents, engine.settings, self._data.versions
         # torchdata's StatefulDataLoader saves and restores each of its workers.
         own = engine.newest_in_worker and engine.newest_in_worker()
         if own and consumed is None:
-            return checkpoint.save(own.position_in_worker(), engine.contents, engine.settings)
+            return checkpoint.save(own.position_in_worker(), *saving)
         steps = None if consumed is None else whole_number("consumed", consumed, least=0)
-        return checkpoint.save(engine.progress.position(steps), engine.contents, engine.settings)
+        return checkpoint.save(engine.progress.position(steps), *saving)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Have the next pass finish the saved epoch, on any number of ranks."""
+        """Have the next pass finish the saved epoch, on any number of ranks.
+
+        A Delta or Iceberg table goes back to the saved version, unless `version=` chose one.
+        """
+        if earlier := as_saved(self.dataset, self._data, checkpoint.table_versions(state_dict)):
+            contents, settings = self._contents_of(earlier._data), self._engine.settings
+            checkpoint.load(state_dict, contents, settings)  # before anything changes
+            self._refit(contents, settings, Retained())
+            self.dataset, self._data = earlier, earlier._data.snapshot()
         engine = self._engine
         engine.progress.owner.restore(checkpoint.load(state_dict, engine.contents, engine.settings))
         self._own = self._last_copy = None

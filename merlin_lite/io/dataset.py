@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
@@ -21,6 +22,7 @@ from merlin_lite._sources.partitions import read_frames
 from merlin_lite._sources.schema_lookup import open_schema
 from merlin_lite.backends.devices import DECODERS, DeviceLike, parse_device
 from merlin_lite.io._merlin import MerlinDatasetMembers, MerlinKeywords
+from merlin_lite.io._replay import Replay
 from merlin_lite.plan.schedule import share_edges
 from merlin_lite.schema import Schema
 
@@ -38,8 +40,8 @@ class Dataset(MerlinDatasetMembers):
 
     Args:
         source: A file, folder, glob or list of them (Parquet, CSV, JSON Lines or Arrow IPC); a
-            dict of arrays; a pandas, Polars, Arrow, cuDF or Dask frame; or a Hugging Face
-            dataset.
+            Delta table or its folder; a pyiceberg table or scan; a dict of arrays; a pandas,
+            Polars, Arrow, cuDF or Dask frame; or a Hugging Face dataset.
         engine: The files' format, where their names do not show it. Giving it also reads the
             files of an Iceberg or Hudi table as they are, deleted rows included.
         device: Where partitions and batches are made: a GPU ordinal, `"cuda"`, `"cuda:N"`,
@@ -56,10 +58,13 @@ class Dataset(MerlinDatasetMembers):
         decoder: `"cudf"` decodes Parquet on the GPU, `"pages"` with our own kernels on the host,
             and `"arrow"` with Arrow alone. `"auto"` gives each column to the first that serves it.
         storage_options: Passed to fsspec, for object stores.
+        version: A Delta table's version or a time, or an Iceberg snapshot's id, tag or branch.
         **format_options: For CSV and JSON Lines, such as `sep` and `names`. Merlin's keywords
             are taken too, of which `part_mem_fraction` and `base_dataset` are ignored. `client`
             names the Dask client that does this dataset's work, and may be sent its credentials.
     """
+
+    _replay = Replay()
 
     def __init__(
         self,
@@ -75,8 +80,11 @@ class Dataset(MerlinDatasetMembers):
         encode: Mapping[str, Hash | Vocabulary] | None = None,
         decoder: str = "auto",
         storage_options: Mapping[str, Any] | None = None,
+        version: int | str | datetime | None = None,
         **format_options: Any,
     ) -> None:
+        arguments = {k: v for k, v in locals().items() if k not in ("self", "version")}
+        arguments |= arguments.pop("format_options")
         if decoder not in DECODERS:
             raise ValueError(
                 f'decoder must be "auto", "cudf", "pages" or "arrow", not {decoder!r}.'
@@ -87,7 +95,10 @@ class Dataset(MerlinDatasetMembers):
         self._client = ClientRef(merlin.client)
         names = None if columns is None else column_names("columns", columns)
         row_filter = Filters.parse(filters)
-        opener = Opener(source, engine, storage_options, format_options, Uses.of(encode, dtypes))
+        uses = Uses.of(encode, dtypes)
+        opener = Opener(source, engine, storage_options, format_options, uses, version)
+        if (table := opener.table) and names is None:
+            names = table.columns
         declared = open_schema(schema, opener.paths, opener.found, storage_options)
         selector = declared if names is None else None
         if selector:
@@ -113,7 +124,10 @@ class Dataset(MerlinDatasetMembers):
             chosen = known.expand(known.leaves if names is None else names, "columns")
         described = known.describe(chosen, declared.schema if declared else None)
         kept = apply_filters(opened, row_filter) if row_filter else opened
-        self._data = Data(kept, known, described)
+        versions = (table.version,) if table and table.version else ()
+        self._data = Data(kept, known, described, versions)
+        if table and not table.is_chosen:
+            self._replay = Replay(lambda saved: Dataset(**arguments, version=saved[0]))
         self._partition_edges = merlin.partition_edges(self._data)
 
     def __repr__(self) -> str:

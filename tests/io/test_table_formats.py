@@ -23,12 +23,14 @@ def make(root, log):
 
 
 @pytest.mark.parametrize("engine", [None, "parquet"])
-def test_a_delta_table_is_refused_whatever_the_engine(tmp_path, engine):
+def test_files_inside_a_delta_table_are_refused_whatever_the_engine(tmp_path, engine):
     make(tmp_path, LOGS["Delta"])
     (tmp_path / "link").symlink_to(tmp_path / "lake/t/data")
-    for way in *WAYS_IN, "link":
-        with pytest.raises(DataError, match=r"lake/t is a Delta table.*to_pyarrow_table"):
+    for way in *WAYS_IN[1:], "link":
+        with pytest.raises(DataError, match=r"lake/t is a Delta table.*that folder alone"):
             Dataset(tmp_path / way, engine=engine)
+    with pytest.raises(DataError, match=r"lake/t is a Delta table.*that folder alone"):
+        Dataset([tmp_path / "lake/t", tmp_path / "link"], engine=engine)
 
 
 @pytest.mark.parametrize("kind", ["Hudi", "Iceberg"])

@@ -47,6 +47,8 @@ _CACHED_BYTES = 4 << 20
 _SCHEMA, _NOTES, _COLUMN_ORDERS, _NULL_COUNT = path(2), path(5), path(7), path(*CHUNK, 12, 3)
 
 LeafKey: TypeAlias = tuple[str, tuple[str, ...]]
+# Gives a file's fields, those inside others too, the names that a table has for them.
+Rename: TypeAlias = Callable[[pa.Schema], pa.Schema] | None
 
 
 def leaf_key(leaf: Leaf) -> LeafKey:
@@ -56,7 +58,9 @@ def leaf_key(leaf: Leaf) -> LeafKey:
 class FileSchema:
     """A file's columns, and where their leaves are among its column chunks."""
 
-    def __init__(self, schema: pa.Schema, physical: PhysicalTypes) -> None:
+    def __init__(self, schema: pa.Schema, physical: PhysicalTypes, rename: Rename) -> None:
+        stored, schema = schema, rename(schema) if rename else schema
+        self._renamed = {} if schema == stored else dict(zip(stored.names, schema, strict=True))
         self.physical, self.legacy_timestamps = physical, physical.chunks_of("INT96")
         self.leaves = [leaf for field in schema for leaf in leaves(field)]
         self.chunk_of = {leaf_key(leaf): chunk for chunk, leaf in enumerate(self.leaves)}
@@ -72,6 +76,17 @@ class FileSchema:
         self.held = {(leaf.column, *leaf.path) for field in self.arrow for leaf in leaves(field)}
         self.names = frozenset(self.arrow.names)
         self.keys = declared_keys(schema)
+
+    def named(self, table: pa.Table) -> pa.Table:
+        """What Arrow has read from the file, under these names."""
+        if not self._renamed:
+            return table
+        fields = [self._renamed[name] for name in table.column_names]
+        columns = [
+            pa.chunked_array([chunk.view(field.type) for chunk in column.chunks], field.type)
+            for column, field in zip(table.columns, fields, strict=True)
+        ]
+        return pa.table(columns, [field.name for field in fields])
 
     def _chunks_where(self, test: Callable[[Leaf], bool]) -> dict[LeafKey, int]:
         return {leaf_key(leaf): chunk for chunk, leaf in enumerate(self.leaves) if test(leaf)}
@@ -112,7 +127,7 @@ def read_footer(file: File) -> tuple[pq.FileMetaData, pa.Buffer, bytes]:
     return reader.metadata, stored, hashlib.blake2b(tail, digest_size=16).digest()
 
 
-def summarise(file: File, schemas: dict[bytes, FileSchema]) -> Summary:
+def summarise(file: File, schemas: dict[bytes, FileSchema], rename: Rename = None) -> Summary:
     """Read a footer. `schemas` collects the distinct ones, so that files share them."""
     try:
         footer, stored, digest = read_footer(file)
@@ -120,7 +135,7 @@ def summarise(file: File, schemas: dict[bytes, FileSchema]) -> Summary:
         wanted = [*CHECKED, _SCHEMA, _NOTES, _COLUMN_ORDERS, _NULL_COUNT]
         chunks = footer.num_row_groups * footer.num_columns
         found = thrift.find(memoryview(stored), wanted, chunks)
-        schema = _shared_schema(footer, stored, found, schemas)
+        schema = _shared_schema(footer, stored, found, schemas, rename)
         check_footer(footer, found, schema.physical, file.size)
         groups = [footer.row_group(i) for i in range(footer.num_row_groups)]
         rows = np.array([group.num_rows for group in groups], dtype=np.int64)
@@ -148,7 +163,11 @@ def summarise(file: File, schemas: dict[bytes, FileSchema]) -> Summary:
 
 
 def _shared_schema(
-    footer: pq.FileMetaData, stored: pa.Buffer, found: thrift.Found, known: dict[bytes, FileSchema]
+    footer: pq.FileMetaData,
+    stored: pa.Buffer,
+    found: thrift.Found,
+    known: dict[bytes, FileSchema],
+    rename: Rename,
 ) -> FileSchema:
     """Most files spell their schema alike, and the rest mostly differ in notes of no concern."""
 
@@ -164,7 +183,7 @@ def _shared_schema(
         notes = repr([described_index(arrow), *declarations(arrow)]).encode()
         meaning = hashlib.blake2b(elements + bytes(arrow.remove_metadata().serialize()) + notes)
         if (key := meaning.digest()) not in known:
-            known.setdefault(key, FileSchema(arrow, PhysicalTypes.of(footer)))
+            known.setdefault(key, FileSchema(arrow, PhysicalTypes.of(footer), rename))
         known[spelling] = known[key]
     return known[spelling]
 

@@ -70,11 +70,11 @@ class RowGroup:
         chunks = [chunk for name in columns for chunk in self.schema.chunks[name]]
         ranges = self.byte_ranges(*columns)
         if batch_rows >= self.rows:
-            yield self._read_whole(chunks, ranges)
+            yield self.schema.named(self._read_whole(chunks, ranges))
             return
         reader = self._reader(self.file.open_ranges(ranges, batch_rows / self.rows), _STREAM_BUFFER)
         for batch in reader.iter_batches(batch_rows, [self.index], chunks, use_threads=False):
-            yield pa.Table.from_batches([batch])
+            yield self.schema.named(pa.Table.from_batches([batch]))
 
     def byte_ranges(self, *columns: str) -> list[tuple[int, int]]:
         """Where each chunk of these columns lies in the file."""

@@ -21,6 +21,7 @@ from merlin_lite._sources.parquet.cudf_pieces import CudfPieces
 from merlin_lite._sources.parquet.footer import (
     FileSchema,
     FooterCache,
+    Rename,
     Summary,
     leaf_key,
     summarise,
@@ -51,9 +52,11 @@ class ParquetSource(FileSource):
     decodes_on_gpu = True
     scan_bytes = 9 << 18  # a dictionary, a page and a buffer
 
-    def __init__(self, found: Sequence[Found], wanted: Sequence[str] | None) -> None:
+    def __init__(
+        self, found: Sequence[Found], wanted: Sequence[str] | None, rename: Rename = None
+    ) -> None:
         self.is_remote = not isinstance(found[0].file, LocalFile)
-        self.files = _summaries([item.file for item in found], self.is_remote)
+        self.files = _summaries([item.file for item in found], self.is_remote, rename)
         self._footers = FooterCache()
         self.whole_folders = {item.within for item in found if item.within}
 
@@ -64,13 +67,12 @@ class ParquetSource(FileSource):
             self._schemas.setdefault(summary.schema, summary.file.name)
         for schema, name in self._schemas.items():
             _refuse_repeated_names(schema.arrow, name)
-        stored = unify_schemas([(name, s.arrow) for s, name in self._schemas.items()], wanted)
         self._with_nulls = frozenset().union(*(summary.with_nulls for summary in self.files))
 
         tables = [
             TableFile(s.file, s.rows, s.schema.chunks, s.schema.range_index) for s in self.files
         ]
-        super().__init__(tables, _folder_keys(found, self.files), stored)
+        super().__init__(tables, *self._columns(found, wanted))
 
     def reader(self, fields: Sequence[Field], backend: Backend, options: ReadOptions) -> Reader:
         reader = super().reader(fields, backend, options)
@@ -171,6 +173,13 @@ class ParquetSource(FileSource):
     def format_1_fingerprint(self) -> str:
         return self._digest(range(len(self.files)))
 
+    def _columns(
+        self, found: Sequence[Found], wanted: Sequence[str] | None
+    ) -> tuple[FolderKeys, pa.Schema]:
+        """Those that files do not store, and those that they do."""
+        stored = unify_schemas([(name, s.arrow) for s, name in self._schemas.items()], wanted)
+        return _folder_keys(found, self.files), stored
+
     def _digest(self, files: Sequence[int]) -> str:
         digest = hashlib.blake2b(digest_size=16)
         for file in files:
@@ -228,12 +237,14 @@ class ParquetSource(FileSource):
         return [decoded.get(field) for field in fields]
 
 
-def _summaries(files: Sequence[File], is_remote: bool) -> list[Summary]:
+def _summaries(files: Sequence[File], is_remote: bool, rename: Rename) -> list[Summary]:
     shared: dict[bytes, FileSchema] = {}
     # A local footer takes little longer than handing it to a thread does.
     threads, step = (_REMOTE_THREADS, 1) if is_remote else (_LOCAL_THREADS, 1 + len(files) // 256)
     shares = (files[first : first + step] for first in range(0, len(files), step))
-    summarised = map_all(lambda own: [summarise(file, shared) for file in own], shares, threads)
+    summarised = map_all(
+        lambda own: [summarise(file, shared, rename) for file in own], shares, threads
+    )
     return list(chain.from_iterable(summarised))
 
 

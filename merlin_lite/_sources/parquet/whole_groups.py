@@ -31,4 +31,4 @@ def read_row_groups(
         source, footer = Fetched(file, padded), cached.parsed
     reader = pq.ParquetReader()
     reader.open(source, metadata=footer, pre_buffer=False, page_checksum_verification=True)
-    return reader.read_row_groups(indices, chunks, use_threads=False)
+    return summary.schema.named(reader.read_row_groups(indices, chunks, use_threads=False))
