@@ -6,7 +6,7 @@ ARGS ?=
 TEST_OPTIONS = --timeout=300 $(if $(STRICT),--strict-skips)
 
 .PHONY: demo test bench gpu-check lint types
-.PHONY: test-cuda-libraries test-docker test-frameworks test-packaging test-slow
+.PHONY: test-colossalai test-cuda-libraries test-docker test-frameworks test-packaging test-slow
 
 MERLIN_LITE_DATA ?= ../shared/data
 MOVIELENS ?= $(firstword $(wildcard ml-latest-small $(MERLIN_LITE_DATA)/movielens))
@@ -50,6 +50,9 @@ test-cuda-libraries: .venv-check/ready
 test-frameworks: .venv-frameworks/torchrec
 	.venv-frameworks/bin/pytest tests/frameworks --numprocesses=2 --dist=loadfile $(TEST_OPTIONS) $(ARGS)
 
+test-colossalai: .venv-colossalai/ready
+	.venv-colossalai/bin/pytest tests/colossalai $(TEST_OPTIONS) $(ARGS)
+
 test-packaging:
 	PYTHON=$(PYTHON) .ci/check-packaging
 
@@ -83,4 +86,13 @@ EXTRA = $$($(@D)/bin/python -W ignore -c 'import torch; cuda = torch.version.cud
 .venv-bench/replay: .venv-bench/ready
 	@$(INSTALL) --group replay-imports
 	@$(INSTALL) --no-deps --group replay
+	@touch $@
+
+# ColossalAI needs an older torch. PyPI's build of it brings gigabytes of CUDA; conda-forge's does not.
+.venv-colossalai/ready: pyproject.toml
+	@echo "Setting up $(@D), which takes a few minutes the first time."
+	@rm -rf $(@D)
+	@micromamba create --quiet --yes --prefix ./$(@D) --override-channels --channel conda-forge \
+		python=3.11 'pip>=25.1' 'pytorch=2.5.1=cpu_generic*'
+	@$(@D)/bin/python -m pip install --quiet --editable . --group colossalai
 	@touch $@
