@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from merlin_lite._epochs.checkpoint import save
+from merlin_lite._epochs.checkpoint import load, save
 from merlin_lite._epochs.passes import Pass
 from merlin_lite.dataloader.loader_base import LoaderBase
 from merlin_lite.plan.passes import Position
@@ -96,7 +96,8 @@ class _ExactResume:
                 if self._count.is_over or position.remaining is None:
                     starts[place] = pass_.start.epoch + 1 if self._count.is_over else position.epoch
                 else:
-                    starts[place] = save(position, engine.contents, engine.settings)
+                    versions = loader._data.versions
+                    starts[place] = save(position, engine.contents, engine.settings, versions)
         if starts:
             checkpoint[_KEY] = {"count": asdict(self._count), "starts": starts}
 
@@ -119,6 +120,8 @@ class _ExactResume:
             if isinstance(start := self._starts[place], int):
                 loader._engine.progress.owner.restore(Position(start))
             else:
+                # Lightning has counted this loader's steps, so its tables must not change.
+                load(start, loader._engine.contents, loader._engine.settings)
                 loader.load_state_dict(start)
             self._recount(trainer, loader)
         if has_workers:

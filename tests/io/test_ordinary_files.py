@@ -57,6 +57,24 @@ def test_caches_count_as_such_only_in_a_folder_of_hugging_face(tmp_path, save):
     assert load(tmp_path) == {"x": [1]}
 
 
+@pytest.mark.parametrize("encoder", [Hash(2**31), Vocabulary(["5", "19119", "02136", "T8H1N"])])
+def test_an_id_does_not_depend_on_the_values_beside_it(tmp_path, save, encoder):
+    def ids(source):
+        return load(source, encode={"x": encoder})["x"]
+
+    usual, padded, word = ids({"x": ["19119", "02136", "T8H1N"]})
+    assert ids(save("x\n19119\n+19119\nNULL\n")) == [usual, usual, 0]
+    assert ids(save("x\n19119\n+19119\nNULL\nT8H1N\n")) == [usual, usual, 0, word]
+    assert ids(save("x\n19119\n02136\n")) == [usual, padded]
+    assert ids(save(f"x\n19119\n{2**70}\n"))[0] == usual
+    assert ids(save(lines(19119, "T8H1N", None, "02136"), "a.jsonl")) == [usual, word, 0, padded]
+    copy = Dataset(save("x\n19119\n02136\n"), encode={"x": encoder}).to_parquet(tmp_path / "copy")
+    assert read_columns(Loader(copy, 2, device="cpu")) == {"x": [usual, padded]}
+    keys = write(tmp_path / "keys", {f"x={x}/a.parquet": {"k": [0]} for x in ("02136", "19119")})
+    assert ids(keys) == [padded, usual]
+    assert ids(keys / "x=1*") == [usual]
+
+
 def test_an_encoded_folder_key_is_not_taken_for_a_float(tmp_path):
     write(tmp_path, {f"v={v}/a.parquet": {"k": [0]} for v in ("1.5", "2.0")})
     assert load(tmp_path, encode={"v": Vocabulary(["2.0", "1.5"])})["v"] == [2, 1]

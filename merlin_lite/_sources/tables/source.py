@@ -62,7 +62,7 @@ class TableSource(ParquetSource):
     def _columns(self, found: Sequence[Found], wanted: object) -> tuple[FolderKeys, pa.Schema]:
         schema = pa.schema(map(self._as_stored, self._snapshot.schema))
         columns = [summary.schema.names for summary in self.files]
-        keys = FolderKeys([()] * len(found), columns, [s.rows.any() for s in self.files])
+        keys = FolderKeys([()] * len(found), columns, [bool(s.rows.any()) for s in self.files])
         given = [file.values for file in self._snapshot.files]
         names = {n for own, held in zip(given, columns, strict=True) for n in own.keys() - held}
         for field in schema:
@@ -126,8 +126,8 @@ def _find(snapshot: Snapshot) -> list[Found]:
             )
         return Found(file, tree, (), named=True)
 
-    first, *others = (file.url for file in snapshot.files)
-    return [found := look(first), *each([found.tree], look, others)]
+    first = look(snapshot.files[0].url)
+    return [first, *each([first.tree], look, (file.url for file in snapshot.files[1:]))]
 
 
 def _kept(summary: Summary, deleted: Integers | None) -> list[Kept]:
