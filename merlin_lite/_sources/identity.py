@@ -24,6 +24,7 @@ class Data:
     columns: Columns
     schema: Schema
     versions: tuple[Version, ...] = ()  # of the Delta and Iceberg tables that it is made from
+    splits: tuple[str, ...] = ()  # the column and seed of each that it came through
 
     @property
     def rows(self) -> int:

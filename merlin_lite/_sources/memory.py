@@ -41,6 +41,10 @@ class MemorySource(Source):
     def __reduce__(self) -> tuple[type, tuple[pa.Table, bytes]]:
         return MemorySource, (self.table, self._origin)
 
+    def changed(self, table: pa.Table, how: bytes) -> "MemorySource":
+        """A view's table, and what a sample of its rows might not show of `how` it was made."""
+        return MemorySource(table, hashlib.blake2b(self._origin + how).digest())
+
     def take(self, rows: Spans, columns: Sequence[str]) -> pa.Table:
         # Slicing the table itself would walk all of its chunks each time.
         rows, numbers = rows.split(self._batch_edges)

@@ -20,6 +20,8 @@ def missing_values(source: Source, fields: Sequence[Field]) -> list[str]:
 
 
 def absent_columns(source: Source, unfilled: Sequence[Leaf]) -> list[str]:
+    if (parts := source.parts()) != [source]:
+        return [problem for part in parts for problem in absent_columns(part, unfilled)]
     files = source.pieces_by_file()
     edges = running_total([pieces for _, pieces in files])
     # A filter may have left none of a file's rows.

@@ -98,6 +98,14 @@ class Source(ABC):
         """What checkpoints of format 1 hold."""
         return self.fingerprint()
 
+    def origins(self) -> list["Source"]:
+        """The stored sources beneath all views."""
+        return [self]
+
+    def parts(self) -> list["Source"]:
+        """Those whose rows follow each other in this one, as in a mix."""
+        return [self]
+
     def pieces_by_file(self) -> list[tuple[File, int]]:
         """Each file, and how many of the pieces it holds. A frame has no files."""
         return []

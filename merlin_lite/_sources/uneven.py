@@ -12,7 +12,7 @@ from merlin_lite._errors import DataError
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.reader import stored_bytes
 from merlin_lite._sources.source import Source
-from merlin_lite._sources.views.selected import SelectedSource
+from merlin_lite._sources.views.view import View
 from merlin_lite.plan.budget import MIB
 
 # What a page may take whatever the limit.
@@ -24,9 +24,10 @@ class UnevenPieces:
 
     def __init__(self, source: Source, columns: Sequence[str], slack: int, limit: int) -> None:
         has_rows = source.piece_rows > 0
-        if isinstance(source, SelectedSource):  # the rows that it drops are decoded too
-            source = source.base
-        self._source, self._columns, self._slack = source, varying(source.schema, columns), slack
+        self._columns = varying(source.schema, columns)
+        if isinstance(source, View):  # the rows and items that it drops are decoded too
+            (source,) = source.origins()
+        self._source, self._slack = source, slack
         self._limit = max(limit, _USUAL_READ)
         self._most = np.zeros_like(source.piece_rows)
         for name in self._columns:

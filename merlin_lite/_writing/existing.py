@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from merlin_lite._sources.hive import folder_key
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.source import Source
-from merlin_lite._sources.views.selected import SelectedSource
 from merlin_lite._storage.files import File
 from merlin_lite._storage.globs import is_side_file
 from merlin_lite._storage.signs import CONVERSIONS, TABLES, UNFINISHED, Signs
@@ -86,7 +85,8 @@ def _can_stay(path: str, is_folder: bool) -> bool:
 
 def refuse_own_source(root: str, source: Source) -> None:
     inside = join(_place(root), "")
-    for file, _ in source.pieces_by_file():
+    origins = source.origins()
+    for file, _ in (own for origin in origins for own in origin.pieces_by_file()):
         folder, _, name = file.name.rpartition("/")
         # It may be a link that lies in the folder, or one that leads into it.
         places = join(_place(f"{folder}/"), name), _place(file.name)
@@ -95,8 +95,8 @@ def refuse_own_source(root: str, source: Source) -> None:
                 f"{root} holds {file.name}, which this dataset is read from. Write to another "
                 "folder."
             )
-    files = source.base if isinstance(source, SelectedSource) else source
-    for folder in files.whole_folders if isinstance(files, ParquetSource) else ():
+    parquet = (origin for origin in origins if isinstance(origin, ParquetSource))
+    for folder in (own for origin in parquet for own in origin.whole_folders):
         above = join(_place(folder), "")
         between = inside.removeprefix(above).split("/")
         if inside.startswith(above) and not any(map(is_side_file, between)):

@@ -23,6 +23,7 @@ from merlin_lite._sources.schema_lookup import open_schema
 from merlin_lite.backends.devices import DECODERS, DeviceLike, parse_device
 from merlin_lite.io._merlin import MerlinDatasetMembers, MerlinKeywords
 from merlin_lite.io._replay import Replay
+from merlin_lite.io._views import DatasetViews
 from merlin_lite.plan.schedule import share_edges
 from merlin_lite.schema import Schema
 
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
 __all__ = ["Dataset"]
 
 
-class Dataset(MerlinDatasetMembers):
+class Dataset(DatasetViews, MerlinDatasetMembers):
     """A table to load batches from. Opening Parquet reads only its footers, unless filtered.
 
     Args:

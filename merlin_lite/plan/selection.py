@@ -40,6 +40,11 @@ class Kept(NamedTuple):
         rows = int(np.count_nonzero(mask))
         return cls(rows, np.packbits(mask).tobytes() if 0 < rows < len(mask) else b"")
 
+    def mask(self, piece_rows: int) -> Mask:
+        if not self.bits:
+            return np.full(piece_rows, self.rows > 0)
+        return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=piece_rows).view(np.bool_)
+
 
 class BitSelection:
     """A bit for each row of the pieces that are thinned, and nothing for the others."""

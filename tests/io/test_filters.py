@@ -20,7 +20,7 @@ from merlin_lite._sources.filters.tree import Call, Reference, parse
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.parquet import cudf_pieces as parquet
 from merlin_lite._sources.parquet.row_group import RowGroup
-from merlin_lite._sources.views import selected
+from merlin_lite._sources.views import counting
 from tests.support import batch_ids, flat, numbered_table, read_columns, write_layout
 
 field = pc.field
@@ -296,7 +296,7 @@ def test_a_column_that_some_files_lack_is_null_there(tmp_path):
 
 
 def test_a_giant_row_group_is_read_in_batches_however_few_rows_pass(tmp_path, scans, monkeypatch):
-    monkeypatch.setattr(selected, "_BATCH_VALUES", 1000)
+    monkeypatch.setattr(counting, "_BATCH_VALUES", 1000)
     assert kept(write_layout(tmp_path, [[5000]]), [("id", "in", [3, 4998])]) == [3, 4998]
     assert [rows for *_, rows in scans] == [1000] * 10
 
@@ -334,7 +334,7 @@ def test_checkpoints_follow_the_rows_that_are_kept(tmp_path, in_memory):
 def test_the_fingerprint_does_not_depend_on_how_rows_were_counted(tmp_path, monkeypatch):
     write_layout(tmp_path, [[30, 30, 30]])
     pruned = Dataset(tmp_path, filters=field("id") > 40)._data.source.fingerprint()
-    monkeypatch.setattr(selected, "_BATCH_VALUES", 7)
+    monkeypatch.setattr(counting, "_BATCH_VALUES", 7)
     assert Dataset(tmp_path, filters=field("id") + 1 > 41)._data.source.fingerprint() == pruned
 
 

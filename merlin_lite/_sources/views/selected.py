@@ -1,29 +1,28 @@
 """Some of a source's rows, as a source."""
 
-import copy
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from merlin_lite._columns.arrow_types import Leaf, leaves
+from merlin_lite._columns.arrow_types import Leaf
 from merlin_lite._columns.fields import Field
 from merlin_lite._columns.retype import conform_table, retyped_schema, selectable
-from merlin_lite._sources.reader import ScannedSource
+from merlin_lite._parallel.threads import map_all
+from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.reading import Reader, ReadOptions
-from merlin_lite._sources.source import Bounds, Source, digest_of
+from merlin_lite._sources.source import Source, digest_of
+from merlin_lite._sources.views.counting import COUNTING_THREADS, scan_rows
 from merlin_lite._sources.views.selected_reader import SelectedReader
-from merlin_lite._storage.files import File
+from merlin_lite._sources.views.view import View
 from merlin_lite.backends.protocol import Backend
-from merlin_lite.plan.selection import Composed, Mask, Selection
+from merlin_lite.plan.selection import BitSelection, Composed, Kept, Mask, Selection
 from merlin_lite.plan.spans import Integers, running_total
 
-# About how many values are read at a time, however few of their rows are kept.
-_BATCH_VALUES = 1 << 20
+_DIGEST_ROWS = 1 << 20
 
 
 def select_rows(source: Source, selection: Selection) -> Source:
@@ -36,44 +35,43 @@ def select_rows(source: Source, selection: Selection) -> Source:
     return SelectedSource(source, selection)
 
 
-class BatchRows:
-    """How many rows of some columns to scan at a time."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._row_values: dict[str, int] = {}
-
-    def __call__(self, columns: Sequence[str]) -> int:
-        source = self._source
-        for name in columns:
-            if name not in self._row_values:
-                rows = max(1, int(source.piece_rows.sum()))
-                self._row_values[name] = sum(
-                    1 + (int(source.value_counts(leaf).sum()) // rows if leaf.lengths else 0)
-                    for leaf in leaves(source.schema.field(name))
-                )
-        return max(1, _BATCH_VALUES // max(1, sum(self._row_values[name] for name in columns)))
+def keep_rows(source: Source, kept: Sequence[Kept]) -> Source:
+    """The same, given what each piece keeps. A frame in memory is copied."""
+    if not isinstance(source, MemorySource) or kept[0].rows == len(source.table):
+        return select_rows(source, BitSelection(source.piece_rows, kept))
+    table, mask = source.table, kept[0].mask(len(source.table))
+    table = conform_table(table, retyped_schema(table.schema, selectable)).filter(mask)
+    return source.changed(table, np.packbits(mask).tobytes())
 
 
-class SelectedSource(ScannedSource):
+def selection_digest(selection: Selection, start: int, stop: int) -> str:
+    """Of a byte for each of these rows."""
+    digest = hashlib.blake2b(digest_size=16)
+    for row in range(start, stop, _DIGEST_ROWS):
+        digest.update(_mask(selection, row, min(row + _DIGEST_ROWS, stop)).data)
+    return digest.hexdigest()
+
+
+def _mask(selection: Selection, start: int, stop: int) -> Mask:
+    mask = np.zeros(stop - start, np.bool_)
+    mask[selection.rows_in(start, stop) - start] = True
+    return mask
+
+
+class SelectedSource(View):
     def __init__(self, base: Source, selection: Selection) -> None:
-        self.base, self.selection = base, selection
+        super().__init__(base)
+        self.selection = selection
         self.schema = retyped_schema(base.schema, selectable)
         self._edges = running_total(base.piece_rows)
         self._kept_edges = selection.count_before(self._edges)
         self.piece_rows = np.diff(self._kept_edges)
         self._is_whole = self.piece_rows == base.piece_rows
-        self._batch_rows = BatchRows(base)
-        self.row_major, self.is_remote = base.row_major, base.is_remote
-        self.decodes_on_gpu, self.least_lanes = base.decodes_on_gpu, base.least_lanes
-
-    @property
-    def rows_read(self) -> Integers:
-        return np.where(self.piece_rows, self.base.rows_read, 0)
+        self._row_values: dict[str, int] = {}
 
     def scan(self, piece: int, columns: Sequence[str], batch_rows: int) -> Iterator[pa.Table]:
         if not self._is_whole[piece]:
-            batch_rows = max(batch_rows, self._batch_rows(columns))
+            batch_rows = max(batch_rows, scan_rows(self.base, columns, self._row_values))
         return self._kept(piece, self.base.scan(piece, columns, batch_rows))
 
     def trickle(self, piece: int, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
@@ -88,23 +86,8 @@ class SelectedSource(ScannedSource):
         options = replace(options, piece_bytes=(options.piece_bytes * growth).astype(np.int64))
         return SelectedReader(self.base, self.selection, fields, backend, options)
 
-    def bounds(self, piece: int, leaf: Leaf) -> Bounds | None:
-        return self.base.bounds(piece, leaf)
-
-    def pieces_by_file(self) -> list[tuple[File, int]]:
-        return self.base.pieces_by_file()
-
-    def files_lacking(self, leaf: Leaf) -> list[int]:
-        return self.base.files_lacking(leaf)
-
-    def delayed_pieces(self) -> list[Any]:
-        return self.base.delayed_pieces()
-
-    def holding(self, pieces: Mapping[int, pa.Table]) -> Source:
-        held = copy.copy(self)
-        held.base = self.base.holding(pieces)
-        held._batch_rows = BatchRows(held.base)
-        return held
+    def has_nulls(self, leaf: Leaf) -> bool:
+        return False
 
     def value_counts(self, leaf: Leaf) -> Integers:
         rows = np.maximum(1, self.base.piece_rows)
@@ -114,15 +97,9 @@ class SelectedSource(ScannedSource):
         rows = np.maximum(1, self.base.piece_rows)
         return np.asarray(self.base.text_bytes(leaf) // rows * self.piece_rows)
 
-    def describe(self, piece: int) -> str:
-        return self.base.describe(piece)
-
     def describe_row(self, piece: int, row: int) -> str:
         (found,) = self.selection.rows_at(self._kept_edges[piece : piece + 1] + row)
         return self.base.describe_row(piece, int(found - self._edges[piece]))
-
-    def fingerprint(self) -> str:
-        return self.fingerprint_of(np.flatnonzero(self.piece_rows).tolist())
 
     def fingerprint_of(self, pieces: Sequence[int]) -> str:
         """Files with no kept row do not count, so that more of them may arrive."""
@@ -138,32 +115,18 @@ class SelectedSource(ScannedSource):
     @cached_property
     def _digests(self) -> list[tuple[int, str]]:
         """How many rows each piece keeps, and a digest of which, unless that goes unsaid."""
-        found = []
-        for piece, count in enumerate(self.piece_rows.tolist()):
-            if not count or self._is_whole[piece]:
-                found.append((count, ""))
-                continue
-            digest, (start, stop) = hashlib.blake2b(digest_size=16), self._edges[piece : piece + 2]
-            for row in range(start, stop, _BATCH_VALUES):
-                digest.update(self._mask(row, min(row + _BATCH_VALUES, stop)).data)
-            found.append((count, digest.hexdigest()))
-        return found
+        counts, edges = self.piece_rows.tolist(), self._edges.tolist()
 
-    def _mask(self, start: int, stop: int) -> Mask:
-        mask = np.zeros(stop - start, np.bool_)
-        mask[self.selection.rows_in(start, stop) - start] = True
-        return mask
+        def digest(piece: int) -> str:
+            is_thinned = counts[piece] and not self._is_whole[piece]
+            return selection_digest(self.selection, *edges[piece : piece + 2]) if is_thinned else ""
+
+        return list(zip(counts, map_all(digest, range(len(counts)), COUNTING_THREADS), strict=True))
 
     def _kept(self, piece: int, tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        first, end = self._edges[piece : piece + 2].tolist()
-        row = first
-        for table in tables if self.piece_rows[piece] else ():
-            start, row = row, row + len(table)
-            if row > end:
-                raise self.base.miscounted(piece, "more")
+        first = int(self._edges[piece])
+        for row, table in self._numbered(piece, tables) if self.piece_rows[piece] else ():
             if self._is_whole[piece]:
                 yield conform_table(table, self.schema)
-            elif (mask := self._mask(start, row)).any():
+            elif (mask := _mask(self.selection, first + row, first + row + len(table))).any():
                 yield conform_table(table, self.schema).filter(mask)
-        if self.piece_rows[piece] and row < end:
-            raise self.base.miscounted(piece, f"only {row - first:,}")

@@ -10,26 +10,27 @@ import pyarrow as pa
 from merlin_lite._columns.fields import Field
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._columns.retype import conform_table, retyped_schema, selectable
+from merlin_lite._columns.trim import Trim
 from merlin_lite._errors import DataError
 from merlin_lite._parallel.task_pool import Task
 from merlin_lite._sources.cursor import Cursor
 from merlin_lite._sources.reader import columns_of, flatten_rows
 from merlin_lite._sources.reading import Chunk, Chunks, ReadOptions, Submit
 from merlin_lite._sources.source import Source
-from merlin_lite.backends.layout import Picks, Take
+from merlin_lite._sources.views.runs import ROW_MASK, by_chunk, runs_of
+from merlin_lite.backends.layout import WHOLE, Column, Crop, Picks, Take
 from merlin_lite.backends.protocol import Backend
 from merlin_lite.plan.gather import ROW_BITS
 from merlin_lite.plan.selection import Selection
 from merlin_lite.plan.spans import Integers, Spans, running_total
 
-_ROW_MASK = (1 << ROW_BITS) - 1
 _LEAST_SCAN_ROWS = 1024
 
 
 class SelectedReader:
     """Takes spans of positions. Each chunk is cut down to its kept rows as soon as it is decoded.
 
-    `options` describe `source`, with all of its rows.
+    `options` describe `source`, with all of its rows. Lists are cut by `trim` in the same copy.
     """
 
     def __init__(
@@ -39,13 +40,14 @@ class SelectedReader:
         fields: Sequence[Field],
         backend: Backend,
         options: ReadOptions,
+        trim: Trim | None = None,
     ) -> None:
         self._reader = source.reader(fields, backend, options)
         self._selection, self._groups = selection, [fields[group] for group in options.groups]
         self._edges = running_total(source.piece_rows)
         self._kept_edges = selection.count_before(self._edges)
-        self._is_whole = np.diff(self._kept_edges) == source.piece_rows
-        self._compaction = partial(_Compaction, source, self._edges, selection, backend)
+        self._is_whole = (np.diff(self._kept_edges) == source.piece_rows) & (trim is None)
+        self._compaction = partial(_Compaction, source, self._edges, selection, trim, backend)
 
     def read(self, spans: Spans, submit: Submit) -> Chunks:
         def attempt(
@@ -57,25 +59,18 @@ class SelectedReader:
         addresses, decoded = self._reader.read(rows, attempt)
 
         # Runs, each in one piece and one chunk. Those with no kept row are of no more use.
-        edges = np.union1d(rows.edges, addresses.edges)
-        runs = Spans(edges[:-1], np.diff(edges))
-        rows, places = rows.at(runs), addresses.at(runs).starts
+        rows, places = runs_of(rows, addresses)
         counts = self._selection.count_before(rows.stops)
         counts -= self._selection.count_before(rows.starts)
         used = counts > 0
-        rows, places, counts = (
-            Spans(rows.starts[used], rows.lengths[used]),
-            places[used],
-            counts[used],
-        )
+        rows = Spans(rows.starts[used], rows.lengths[used])
+        places, counts = places[used], counts[used]
         is_whole = self._is_whole[self._edges.searchsorted(rows.starts, side="right") - 1]
 
-        runs_of: dict[int, list[int]] = {}
-        for run, chunk in enumerate((places >> ROW_BITS).tolist()):
-            runs_of.setdefault(chunk, []).append(run)
-        places &= _ROW_MASK
+        runs = by_chunk(places)
+        places &= ROW_MASK
         finishers: list[Callable[[Task[Chunk], Sequence[Field]], Chunk]] = []
-        for number, own in enumerate(runs_of.values()):
+        for number, own in enumerate(runs.values()):
             if is_whole[own].all():
                 finishers.append(_unchanged)
             else:
@@ -86,7 +81,7 @@ class SelectedReader:
         tasks = [
             [
                 submit(partial(finish, chunks[chunk], fields), [chunks[chunk]], urgent=True)
-                for chunk, finish in zip(runs_of, finishers, strict=True)
+                for chunk, finish in zip(runs, finishers, strict=True)
             ]
             for fields, chunks in zip(self._groups, decoded, strict=True)
         ]
@@ -133,30 +128,39 @@ class _Compaction:
         source: Source,
         edges: Integers,
         selection: Selection,
+        trim: Trim | None,
         backend: Backend,
         rows: Spans,
         places: Integers,
     ) -> None:
         self._source, self._edges, self._selection = source, edges, selection
         self._backend, self._rows, self._places = backend, rows, places
-        self._picked: tuple[Picks, int] | None = None  # for all groups of fields
+        self._trim = trim
+        self._picked: dict[int, tuple[Picks, int]] = {}  # for all groups of fields
 
     def __call__(self, decoded: Task[Chunk], fields: Sequence[Field]) -> Chunk:
         if isinstance(cast(object, decoded.result[0]), _Fault):
             return self._scan(fields)
-        picks, count = self._picked = self._picked or self._pick()
-        takes = [
-            Take([column], field.layout, picks, [0, count])
-            for field, column in zip(fields, decoded.result, strict=True)
-        ]
+        takes = []
+        for field, column in zip(fields, decoded.result, strict=True):
+            stride = 1
+            if self._trim and self._trim.cuts(field.leaf):
+                part = Crop(WHOLE.limit, drop_last=self._trim.count)
+                cut = self._backend.crop(column.offsets[0], part, None, 0).array
+                column, stride = Column(column.values, (cut, *column.offsets[1:])), 2
+            picks, count = self._picks(stride)
+            takes.append(Take([column], field.layout, picks, [0, count]))
         return [gathered.column for gathered in self._backend.take(takes)]
 
-    def _pick(self) -> tuple[Picks, int]:
-        kept = [self._selection.rows_in(start, stop) for start, stop in self._rows]
-        for rows, shift in zip(kept, self._places - self._rows.starts, strict=True):
-            rows += shift
-        (places,) = self._backend.keep([kept[0] if len(kept) == 1 else np.concatenate(kept)])
-        return self._backend.look_up(places, _ROW_MASK, None), len(places)
+    def _picks(self, stride: int) -> tuple[Picks, int]:
+        if stride not in self._picked:
+            kept = [self._selection.rows_in(start, stop) for start, stop in self._rows]
+            for rows, shift in zip(kept, self._places - self._rows.starts, strict=True):
+                rows += shift
+            places = kept[0] if len(kept) == 1 else np.concatenate(kept)
+            (ids,) = self._backend.keep([places if stride == 1 else places * stride])
+            self._picked[stride] = self._backend.look_up(ids, ROW_MASK, None), len(places)
+        return self._picked[stride]
 
     def _scan(self, fields: Sequence[Field]) -> Chunk:
         """Reads the rows again with Arrow, and drops the others before anything is checked."""
@@ -168,7 +172,8 @@ class _Compaction:
             tables = source.scan(piece, columns, max(stop - start, _LEAST_SCAN_ROWS))
             table = Cursor(source, piece, tables).read(start - first, stop - first)
             rows = Spans(kept - first, np.ones_like(kept))
-            runs.append((piece, rows, conform_table(table, schema).take(kept - start)))
+            table = conform_table(table, schema).take(kept - start)
+            runs.append((piece, rows, self._trim.table(table) if self._trim else table))
         # Run by run, for an error to name the right place.
         flat = [flatten_rows(source, *run, fields) for run in runs]
         if len(runs) > 1:
