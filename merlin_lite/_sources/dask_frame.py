@@ -27,6 +27,7 @@ from merlin_lite._columns.row_sizes import slices, varying
 from merlin_lite._columns.unify import unify_schemas
 from merlin_lite._errors import DataError
 from merlin_lite._parallel.dask_client import ClientRef, current_client, has_inherited_client
+from merlin_lite._parallel.once import map_once
 from merlin_lite._parallel.threads import result_of
 from merlin_lite._sources.frames import choose_columns, frame_to_table
 from merlin_lite._sources.memory import MemorySource, content_bytes
@@ -42,13 +43,17 @@ class _Summary:
     """What the counting pass brings back from a partition."""
 
     rows: int
-    schema: pa.Schema
+    stored_schema: bytes  # in a form that may pass between ranks
     value_counts: dict[str, int]  # by leaf
     excess: dict[str, int]  # by column
     with_nulls: set[str]
     printed: dict[str, bool | None]  # whether a column's strings look like lists or dicts
     fingerprint: str
     checksums: dict[str, int]  # by column, of all its values in order
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(self.stored_schema))
 
 
 class DaskSource(ScannedSource):
@@ -71,7 +76,15 @@ class DaskSource(ScannedSource):
         self._gpu = _current_gpu() if is_instance(frame, "dask_cudf", "DataFrame") else None
 
         tasks = [dask.delayed(_summarise)(table) for table in self.delayed_pieces()]
-        self._summaries: list[_Summary] = self._compute(tasks)
+
+        def name() -> str:
+            # One recipe may give each rank rows of its own, as from a local disk.
+            (first,) = self._compute(tasks[:1])
+            return ascii([dask.base.tokenize(frame), wanted, first.fingerprint, first.checksums])
+
+        # In one go, as partitions may share much of their work.
+        self._summaries: list[_Summary]
+        (self._summaries,) = map_once(name, self._compute, [tasks], 1, [_Summary])
         self.piece_rows = np.array([summary.rows for summary in self._summaries], np.int64)
         # `meta` cannot tell what an object column holds, and neither can an empty partition.
         filled = np.flatnonzero(self.piece_rows).tolist() or [0]
@@ -100,7 +113,7 @@ class DaskSource(ScannedSource):
             table = self._held[piece]
         if len(table) != self.piece_rows[piece]:
             raise self._changed(piece, f"from {self.piece_rows[piece]:,} rows to {len(table):,}")
-        if table.schema != self._summaries[piece].schema:
+        if pa.ipc.read_schema(table.schema.serialize()) != self._summaries[piece].schema:
             raise self._changed(piece, "its columns or their types")
         # Ranks and resumed passes take a partition's rows by position.
         for name in columns:
@@ -130,6 +143,9 @@ class DaskSource(ScannedSource):
 
     def fingerprint(self) -> str:
         return digest_of("".join(summary.fingerprint for summary in self._summaries))
+
+    def stamp(self) -> str:
+        return digest_of(ascii([summary.checksums for summary in self._summaries]))
 
     def _delayed_table(self, partition: Any) -> Any:
         return dask.delayed(partial(_to_table, wanted=self._wanted))(partition)
@@ -216,7 +232,7 @@ def _summarise(table: pa.Table) -> _Summary:
     columns = dict(zip(table.column_names, table.columns, strict=True))
     return _Summary(
         len(table),
-        table.schema,
+        table.schema.serialize().to_pybytes(),
         {leaf.name: int(source.value_counts(leaf)[0]) for leaf in in_lists},
         {name: source.excess(name) for name in varying(table.schema, columns)},
         {name for name, column in columns.items() if column.null_count},

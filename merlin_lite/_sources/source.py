@@ -98,6 +98,11 @@ class Source(ABC):
         """What checkpoints of format 1 hold."""
         return self.fingerprint()
 
+    def stamp(self) -> str | None:
+        """With the fingerprint and the schema, proof that another rank has the same values."""
+        stamps = [file.stamp for file, _ in self.pieces_by_file()]
+        return digest_of(ascii(stamps)) if stamps and all(stamps) else None
+
     def origins(self) -> list["Source"]:
         """The stored sources beneath all views."""
         return [self]

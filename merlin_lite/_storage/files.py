@@ -21,6 +21,8 @@ class File(ABC):
 
     name: str  # safe to show
     size: int
+    # Equal in two processes only if they see the same bytes. None where nothing tells.
+    stamp: str | None = None
 
     @abstractmethod
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[pa.Buffer]:
@@ -49,6 +51,8 @@ class LocalFile(File):
         self.name = self.path = path
         status = os.stat(path)
         self.size, self._modified = status.st_size, status.st_mtime_ns
+        # Hosts may each have a file of their own at one path.
+        self.stamp = ascii([path, self.size, self._modified, status.st_ctime_ns, status.st_ino])
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[pa.Buffer]:
         with reading(), open(self.path, "rb", buffering=0) as file:

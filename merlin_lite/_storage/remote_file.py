@@ -43,6 +43,7 @@ class RemoteFile(File):
             raise OSError("the server does not tell its size; download it, and open the copy")
         self._tree, self.name = tree, name
         self.size, self._marks = int(details["size"]), _marks(details)
+        self.stamp = ascii([name, self.size, self._marks]) if self._marks else None
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[pa.Buffer]:
         runs = coalesce(ranges)

@@ -1,9 +1,10 @@
 """Text files as one table, typed by all that they hold."""
 
+import json
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -12,16 +13,23 @@ from merlin_lite._arguments import unknown_column
 from merlin_lite._columns.arrow_types import leaves
 from merlin_lite._columns.time_units import unit_notes, unit_of
 from merlin_lite._errors import DataError
+from merlin_lite._parallel.once import map_once
 from merlin_lite._parallel.threads import map_ahead
 from merlin_lite._sources.source import blaming
 from merlin_lite._sources.surveyed import SURVEY_THREADS, Names, Piece, SurveyedFile, SurveyedSource
 from merlin_lite._sources.text.content import Text
 from merlin_lite._sources.text.format import Findings, TextFormat
-from merlin_lite._sources.text.kinds import exact_type
+from merlin_lite._sources.text.kinds import Kind, exact_type
 from merlin_lite._sources.text.options import TextOptions
 from merlin_lite._sources.text.passages import Passage, cut_passages
 from merlin_lite._sources.text.schema import build_schema, with_declared_types
-from merlin_lite._sources.text.sightings import SightingsByPath, name_of, names_of
+from merlin_lite._sources.text.sightings import (
+    Sighting,
+    Sightings,
+    SightingsByPath,
+    name_of,
+    names_of,
+)
 from merlin_lite._storage.files import FileChanged
 from merlin_lite._storage.paths import Found
 
@@ -36,13 +44,22 @@ class TextSource(SurveyedSource):
         wanted: Sequence[str] | None,
         options: TextOptions,
     ) -> None:
-        self.kind = kind
+        self.kind, self._how = kind, kind.__name__ + json.dumps(asdict(options), default=_spelled)
+        threads, stamps = min(SURVEY_THREADS, len(found)), [item.file.stamp for item in found]
         # Threads go to the files where there are many, and to the passages where there are few.
         survey = partial(_survey, kind, options, SURVEY_THREADS // len(found))
+        surveys = map_once(
+            lambda: ascii([self._how, stamps]) if all(stamps) else None,
+            survey,
+            found,
+            threads,
+            _FINDINGS,
+            own={Found: lambda item: item, TextFormat: partial(_reader, kind, options)},
+        )
         files, seen = [], SightingsByPath()
         numberings: list[tuple[str, range]] = []
         time_types: dict[str, dict[pa.DataType, str]] = defaultdict(dict)
-        for file, own, numbered in map_ahead(survey, found, min(SURVEY_THREADS, len(found))):
+        for file, own, numbered in surveys:
             files.append(file)
             seen.add(own)
             numberings += numbered
@@ -74,6 +91,9 @@ class TextSource(SurveyedSource):
         )
         super().__init__(files, stored, filled, declared)
 
+    def stamp(self) -> str | None:
+        return (stamp := super().stamp()) and stamp + self._how
+
 
 @dataclass(frozen=True)
 class _TextPiece(Piece):
@@ -93,6 +113,15 @@ class _TextPiece(Piece):
         return f"lines {self.lines[0]:,} to {self.lines[-1]:,} of {self.format.text.name}"
 
 
+# What a survey's results are made of.
+_FINDINGS = SurveyedFile, _TextPiece, SightingsByPath, Sightings, Sighting, Kind, Counter, range
+
+
+def _reader(kind: type[TextFormat], options: TextOptions, found: Found) -> TextFormat:
+    with blaming(found.file.name):
+        return kind(Text(found.file, options.encoding), options)
+
+
 def _survey(
     kind: type[TextFormat], options: TextOptions, threads: int, found: Found
 ) -> tuple[SurveyedFile, SightingsByPath, list[tuple[str, range]]]:
@@ -108,8 +137,8 @@ def _survey(
         return _TextPiece(*counts, reader, passage.start, stop, lines), findings
 
     pieces, seen, numberings = [], SightingsByPath(), []
+    reader = _reader(kind, options, found)
     with blaming(found.file.name):
-        reader = kind(Text(found.file, options.encoding), options)
         passages = cut_passages(reader.text, reader.body, reader.whole_rows)
         for piece, findings in map_ahead(survey_passage, passages, threads):
             pieces += [piece] * bool(piece.rows)
@@ -126,6 +155,11 @@ def _row_numbers(numberings: Sequence[tuple[str, range]], seen: SightingsByPath)
         if numbers and numbers.start in (0, stop):
             counted[name], stop = counted[name] + len(numbers), numbers.stop
     return {name for name, count in counted.items() if count == seen[name,].count()}
+
+
+def _spelled(option: object) -> object:
+    """Alike in every process, which the order of a set is not."""
+    return sorted(option) if isinstance(option, frozenset) else repr(option)
 
 
 def _digest(data: bytes) -> bytes:

@@ -7,9 +7,11 @@ import pyarrow as pa
 
 from merlin_lite._columns.arrow_types import leaves
 from merlin_lite._parallel.cores import usable_cores
-from merlin_lite._parallel.threads import Result, map_all, while_wanted
+from merlin_lite._parallel.once import map_once
+from merlin_lite._parallel.threads import Result, while_wanted
 from merlin_lite._sources.cursor import Cursor
 from merlin_lite._sources.source import Source
+from merlin_lite.plan.selection import Kept
 
 # About how many values are read at a time, however few of their rows are kept.
 _BATCH_VALUES = 1 << 20
@@ -29,8 +31,15 @@ def scan_rows(source: Source, columns: Sequence[str], row_values: dict[str, int]
 
 
 def each_piece(source: Source, what: str, decide: Callable[[int], Result]) -> list[Result]:
-    """`what` tells `decide` from any other function."""
-    return map_all(decide, range(len(source.piece_rows)), COUNTING_THREADS)
+    """Once for all ranks of a job. `what` tells `decide` from any other function."""
+
+    def name() -> str | None:
+        pieces, schema = source.piece_rows.tolist(), source.schema.serialize().hex()
+        return (stamp := source.stamp()) and ascii(
+            [stamp, source.fingerprint(), schema, pieces, what]
+        )
+
+    return list(map_once(name, decide, range(len(source.piece_rows)), COUNTING_THREADS, [Kept]))
 
 
 def piece_tables(

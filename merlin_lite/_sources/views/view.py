@@ -34,6 +34,9 @@ class View(ScannedSource):
     def rows_read(self) -> Integers:
         return np.where(self.piece_rows, self.base.rows_read, 0)
 
+    def stamp(self) -> str | None:
+        return self.base.stamp()
+
     def origins(self) -> list[Source]:
         return self.base.origins()
 
