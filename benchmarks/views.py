@@ -13,7 +13,7 @@ from benchmarks.command import Record, add_table_options, count, new_parser, out
 from benchmarks.tables import TABLES
 from merlin_lite import Dataset, Loader
 
-KEYS = {"clicks": "id_0", "histories": "user"}
+KEYS = {"clicks": "id_25", "histories": "user"}
 FRACTIONS = 0.9, 0.1
 LEAST_RATIO = 0.7
 FORMATS = {

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
+from itertools import islice
 from numbers import Real
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from merlin_lite._sources.filters.predicate import Filters
 from merlin_lite._sources.identity import Data
 from merlin_lite._sources.views.mixing import mix
 from merlin_lite.backends.devices import common_device
+from merlin_lite.io._replay import Replay, Versions, replayed
 from merlin_lite.plan.spans import Integers, running_total
 
 
@@ -28,13 +30,16 @@ class DatasetViews:
     _decoder: str
     _device: torch.device | None
     _partition_edges: Integers
+    _replay: Replay
 
+    @replayed
     def filter(self, filters: Any) -> Self:
         """The rows that pass `filters`, which are written as for `Dataset(filters=)`."""
         parsed = Filters.parse(filters)
         data = viewing.filtered(self._data, parsed) if parsed else self._data.snapshot()
         return self._view(data)
 
+    @replayed
     def split(
         self, fractions: Sequence[float], by: str | Sequence[str] | None = None, seed: int = 0
     ) -> tuple[Self, ...]:
@@ -55,6 +60,7 @@ class DatasetViews:
         parts = viewing.split(self._data, shares, names, whole_number("seed", seed))
         return tuple(map(self._view, parts))
 
+    @replayed
     def downsample(
         self, fraction: float, where: Any = None, weight: str | None = None, seed: int = 0
     ) -> Self:
@@ -76,6 +82,7 @@ class DatasetViews:
         matching, seed = Filters.parse(where), whole_number("seed", seed)
         return self._view(viewing.downsampled(self._data, share, matching, weight, seed))
 
+    @replayed
     def without_last(self, count: int, columns: str | Sequence[str]) -> Self:
         """All rows, less the last `count` items of these list columns. Short lists become empty."""
         count, names = whole_number("count", count, least=0), column_names("columns", columns)
@@ -111,7 +118,7 @@ class DatasetViews:
         if not any(shares):
             cause = "The datasets have no rows" if weights is None else "The weights are all zero"
             raise ValueError(f"{cause}, so there is nothing to mix.")
-        rows = sum(sizes) if rows is None else whole_number("rows", rows, least=1)
+        total = sum(sizes) if rows is None else whole_number("rows", rows, least=1)
 
         devices = [own._device for own in datasets]
         try:
@@ -123,8 +130,13 @@ class DatasetViews:
             ) from None
         if len(decoders := sorted({own._decoder for own in datasets} - {"auto"})) > 1:
             raise ValueError(f"Cannot mix datasets with the decoders {decoders}. Give them one.")
-        mixed: Self = datasets[0]._view(mix([own._data for own in datasets], shares, rows))
+        mixed: Self = datasets[0]._view(mix([own._data for own in datasets], shares, total))
         mixed._device, mixed._decoder = device, decoders[0] if decoders else "auto"
+        mixed._replay = Replay()
+        if mixed._data.versions and all(own._replay for own in datasets if own._data.versions):
+            copies = [own._view(own._data.snapshot()) for own in datasets]
+            given = None if weights is None else shares
+            mixed._replay = Replay(lambda saved: cls.mix(_as_saved(copies, saved), given, rows))
         return mixed
 
     def _view(self, data: Data) -> Self:
@@ -133,6 +145,16 @@ class DatasetViews:
         if not np.array_equal(data.source.piece_rows, self._data.source.piece_rows):
             view._partition_edges = np.unique(running_total(data.source.piece_rows))
         return view
+
+
+def _as_saved(datasets: Sequence[DatasetViews], versions: Versions) -> list[Any]:
+    """Each at its own of the table versions, with the schema that it has now."""
+    found, rest = [], iter(versions)
+    for dataset in datasets:
+        own = list(islice(rest, len(dataset._data.versions)))
+        earlier = dataset._replay(own) if own else dataset
+        found.append(earlier._view(earlier._data.with_schema(dataset._data.schema)))
+    return found
 
 
 def _shares(name: str, values: Any) -> list[Fraction]:

@@ -1,5 +1,6 @@
 import pytest
 
+from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._storage import remote_requests
 from tests.io.s3_server import ISOLATION, Bucket, serving
 
@@ -33,3 +34,17 @@ def pauses(monkeypatch):
 @pytest.fixture
 def bucket(proxy, pauses):
     return Bucket(proxy)
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """The row group, columns and rows of everything that Arrow decodes."""
+    seen, scan = [], RowGroup.scan
+
+    def recorded(group, columns, batch_rows):
+        for arrays in scan(group, columns, batch_rows):
+            seen.append((group.index, list(columns), len(arrays[columns[0]])))
+            yield arrays
+
+    monkeypatch.setattr(RowGroup, "scan", recorded)
+    return seen

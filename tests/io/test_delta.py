@@ -216,6 +216,21 @@ def test_a_log_cannot_lead_from_a_store_to_local_files(bucket, tmp_path):
         bucket.dataset()
 
 
+def test_views_and_mixes_resume_on_their_own_versions(tmp_path):
+    def mixed():
+        train, _ = Dataset(tmp_path / "a", columns="id").split([0.8, 0.2], by="id")
+        other = Dataset(tmp_path / "b").downsample(0.5)
+        other.schema = other.schema.select_by_name("id")
+        return Dataset.mix([train, Dataset({"id": [-1]}), other]).filter([("id", "!=", 3)])
+
+    for name in "a", "b", "b":
+        write(tmp_path / name, events(0, 40), mode="append")
+    state, rest = halfway(mixed())
+    for name in "a", "b":
+        write(tmp_path / name, events(40, 90), mode="append")
+    assert resumed(mixed(), state) == rest
+
+
 def test_a_checkpoint_resumes_on_its_own_version(tmp_path):
     options = {"filters": [("id", "!=", 3)], "dtypes": {"id": "int16"}}
     write(tmp_path, events(0, 40))

@@ -19,7 +19,6 @@ from merlin_lite import CheckpointError, DataError, Dataset, Loader
 from merlin_lite._sources.filters.tree import Call, Reference, parse
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.parquet import cudf_pieces as parquet
-from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._sources.views import counting
 from tests.support import batch_ids, flat, numbered_table, read_columns, write_layout
 
@@ -51,20 +50,6 @@ def kept(source, filters):
 def stored(table, folder, rows=2):
     pq.write_table(table, folder / "table.parquet", row_group_size=rows)
     return folder / "table.parquet"
-
-
-@pytest.fixture
-def scans(monkeypatch):
-    """The row group, columns and rows of everything that Arrow decodes."""
-    seen, scan = [], RowGroup.scan
-
-    def recorded(group, columns, batch_rows):
-        for arrays in scan(group, columns, batch_rows):
-            seen.append((group.index, list(columns), len(arrays[columns[0]])))
-            yield arrays
-
-    monkeypatch.setattr(RowGroup, "scan", recorded)
-    return seen
 
 
 def test_ranks_share_the_rows_that_pass_in_equal_steps(target, tmp_path):

@@ -80,3 +80,24 @@ def test_memory_follows_the_kept_rows(tmp_path):
     loader = Loader(dataset, 1000, shuffle=True, threads=2)
     assert sorted(read_columns(loader)["id"]) == list(range(0, rows, 100))
     assert loader.stats()["peak_bytes"] < table.nbytes / 4
+
+
+def test_a_filter_that_drops_the_nulls_keeps_the_page_decoder(tmp_path, scans):
+    path = write(tmp_path, x=[i if i % 3 else None for i in range(200)])
+    dataset = Dataset(path, filters=[("x", ">", 9)], decoder="pages", device="cpu").split([1])[0]
+    scans.clear()
+    assert read_columns(Loader(dataset, 64))["x"] == [i for i in range(10, 200) if i % 3]
+    assert scans == []
+    either = Dataset(path, filters=[[("x", ">", 9)], [("id", "==", 3)]], device="cpu")
+    with pytest.raises(DataError, match="nulls in 'x'"):
+        list(Loader(either, 64))
+
+
+def test_faults_in_every_chunk_do_not_cost_a_scan_each(tmp_path, scans):
+    rows = np.arange(200_000)
+    path = write(tmp_path, len(rows), x=np.where(rows % 10, 1, 300))
+    dataset = Dataset(path, filters=[("x", "<", 9)], dtypes={"x": "int8"}, device="cpu")
+    scans.clear()
+    loader = Loader(dataset, 256, memory_limit="256KiB")
+    assert read_columns(loader)["id"] == rows[rows % 10 > 0].tolist()
+    assert sum(count for *_, count in scans) < 3 * len(rows)

@@ -11,14 +11,21 @@ from merlin_lite._sources.filters.predicate import Filters, Predicate
 from merlin_lite._sources.filters.pruning import judge
 from merlin_lite._sources.filters.tree import Reference, parse
 from merlin_lite._sources.hive import FolderKeys
-from merlin_lite._sources.source import Source
+from merlin_lite._sources.source import Bounds, Source
 from merlin_lite._sources.views.counting import each_piece, piece_tables, scan_rows
 from merlin_lite._sources.views.selected import keep_rows
 from merlin_lite.plan.selection import Kept
 
 
 def apply_filters(source: Source, filters: Filters) -> Source:
-    return keep_rows(source, passing(source, filters))
+    predicate = filters.bind(source.schema)
+    outcomes, all_null = judge(parse(predicate.expression)), Bounds(None, None, True)
+    never_null = frozenset(
+        leaf.name
+        for reference, leaf in _flat_leaves(source, predicate).items()
+        if True not in outcomes({reference: all_null}.get)
+    )
+    return keep_rows(source, passing(source, filters), never_null)
 
 
 def folder_test(source: Source, filters: Filters) -> Callable[[tuple[str, ...]], bool]:

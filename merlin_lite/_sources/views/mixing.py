@@ -54,7 +54,8 @@ def mix(datasets: Sequence[Data], weights: Sequence[Fraction], rows: int) -> Dat
     schemas = [data.columns.describe(names, data.schema) for data in datasets]
     schema = Schema([_merged([own[name] for own in schemas]) for name in names])
     splits = reduce(or_, (Counter(data.splits) for data in datasets))
-    return Data(source, columns, columns.describe(names, schema), tuple(splits.elements()))
+    versions = tuple(version for data in datasets for version in data.versions)
+    return Data(source, columns, columns.describe(names, schema), versions, (*splits.elements(),))
 
 
 def _check_alike(first: Data, other: Data, number: int) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.reading import Reader, ReadOptions
 from merlin_lite._sources.source import Source, digest_of
 from merlin_lite._sources.views.counting import COUNTING_THREADS, scan_rows
-from merlin_lite._sources.views.selected_reader import SelectedReader
+from merlin_lite._sources.views.selected_reader import SelectedReader, UntilFaults
 from merlin_lite._sources.views.view import View
 from merlin_lite.backends.protocol import Backend
 from merlin_lite.plan.selection import BitSelection, Composed, Kept, Mask, Selection
@@ -25,20 +25,25 @@ from merlin_lite.plan.spans import Integers, running_total
 _DIGEST_ROWS = 1 << 20
 
 
-def select_rows(source: Source, selection: Selection) -> Source:
-    """The kept rows, in the same pieces."""
+def select_rows(
+    source: Source, selection: Selection, never_null: frozenset[str] = frozenset()
+) -> Source:
+    """The kept rows, in the same pieces. They are known to have no null in some flat leaves."""
     rows = source.piece_rows.sum(keepdims=True)
     if selection.count_before(rows) == rows:
         return source
     if isinstance(source, SelectedSource):
-        return SelectedSource(source.base, Composed(source.selection, selection))
-    return SelectedSource(source, selection)
+        both = Composed(source.selection, selection)
+        return SelectedSource(source.base, both, source.never_null | never_null)
+    return SelectedSource(source, selection, never_null)
 
 
-def keep_rows(source: Source, kept: Sequence[Kept]) -> Source:
+def keep_rows(
+    source: Source, kept: Sequence[Kept], never_null: frozenset[str] = frozenset()
+) -> Source:
     """The same, given what each piece keeps. A frame in memory is copied."""
     if not isinstance(source, MemorySource) or kept[0].rows == len(source.table):
-        return select_rows(source, BitSelection(source.piece_rows, kept))
+        return select_rows(source, BitSelection(source.piece_rows, kept), never_null)
     table, mask = source.table, kept[0].mask(len(source.table))
     table = conform_table(table, retyped_schema(table.schema, selectable)).filter(mask)
     return source.changed(table, np.packbits(mask).tobytes())
@@ -59,9 +64,9 @@ def _mask(selection: Selection, start: int, stop: int) -> Mask:
 
 
 class SelectedSource(View):
-    def __init__(self, base: Source, selection: Selection) -> None:
+    def __init__(self, base: Source, selection: Selection, never_null: frozenset[str]) -> None:
         super().__init__(base)
-        self.selection = selection
+        self.selection, self.never_null = selection, never_null
         self.schema = retyped_schema(base.schema, selectable)
         self._edges = running_total(base.piece_rows)
         self._kept_edges = selection.count_before(self._edges)
@@ -78,13 +83,18 @@ class SelectedSource(View):
         return self._kept(piece, self.base.trickle(piece, columns, size))
 
     def reader(self, fields: Sequence[Field], backend: Backend, options: ReadOptions) -> Reader:
-        # Long rows and nulls are often what was left out, and then must go before any other work.
+        scanning = partial(super().reader, fields, backend, options)
+        # Any value will do for a null that is sure to be dropped.
+        fields = [replace(f, fill=0) if f.name in self.never_null else f for f in fields]
+        # Long rows and other nulls may be what was left out, and then must be dropped first.
         has_nulls = any(f.null_value is None and self.base.has_nulls(f.leaf) for f in fields)
         if options.uneven or has_nulls:
-            return super().reader(fields, backend, options)
+            return scanning()
         growth = self.base.piece_rows / np.maximum(1, self.piece_rows)
         options = replace(options, piece_bytes=(options.piece_bytes * growth).astype(np.int64))
-        return SelectedReader(self.base, self.selection, fields, backend, options)
+        return UntilFaults(
+            SelectedReader(self.base, self.selection, fields, backend, options), scanning
+        )
 
     def has_nulls(self, leaf: Leaf) -> bool:
         return False

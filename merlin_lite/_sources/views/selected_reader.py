@@ -15,7 +15,7 @@ from merlin_lite._errors import DataError
 from merlin_lite._parallel.task_pool import Task
 from merlin_lite._sources.cursor import Cursor
 from merlin_lite._sources.reader import columns_of, flatten_rows
-from merlin_lite._sources.reading import Chunk, Chunks, ReadOptions, Submit
+from merlin_lite._sources.reading import Chunk, Chunks, Reader, ReadOptions, Submit
 from merlin_lite._sources.source import Source
 from merlin_lite._sources.views.runs import ROW_MASK, by_chunk, runs_of
 from merlin_lite.backends.layout import WHOLE, Column, Crop, Picks, Take
@@ -25,6 +25,7 @@ from merlin_lite.plan.selection import Selection
 from merlin_lite.plan.spans import Integers, Spans, running_total
 
 _LEAST_SCAN_ROWS = 1024
+_MOST_FAULTS = 8
 
 
 class SelectedReader:
@@ -42,6 +43,7 @@ class SelectedReader:
         options: ReadOptions,
         trim: Trim | None = None,
     ) -> None:
+        self.faults: list[None] = []  # one for each chunk that had one
         self._reader = source.reader(fields, backend, options)
         self._selection, self._groups = selection, [fields[group] for group in options.groups]
         self._edges = running_total(source.piece_rows)
@@ -53,7 +55,7 @@ class SelectedReader:
         def attempt(
             work: Callable[[], Chunk], after: Sequence[Task[Chunk]], urgent: bool = False
         ) -> Task[Chunk]:
-            return submit(partial(_attempt, work), after, urgent)
+            return submit(partial(_attempt, work, self.faults), after, urgent)
 
         rows = self._covering(spans)
         addresses, decoded = self._reader.read(rows, attempt)
@@ -100,6 +102,19 @@ class SelectedReader:
         return Spans(starts, stops - starts)
 
 
+class UntilFaults:
+    """Each chunk with a fault costs a scan of its piece. Once many have, all is scanned once."""
+
+    def __init__(self, reader: SelectedReader, scanning: Callable[[], Reader]) -> None:
+        self._reader: Reader = reader
+        self._faults, self._scanning = reader.faults, scanning
+
+    def read(self, spans: Spans, submit: Submit) -> Chunks:
+        if len(self._faults) >= _MOST_FAULTS:
+            self._reader, self._faults = self._scanning(), []
+        return self._reader.read(spans, submit)
+
+
 class _Fault(NamedTuple):
     """Stands for a chunk's columns. The error itself would keep the decoder's buffers alive."""
 
@@ -107,10 +122,11 @@ class _Fault(NamedTuple):
     nbytes: int = 0
 
 
-def _attempt(work: Callable[[], Chunk]) -> Chunk:
+def _attempt(work: Callable[[], Chunk], faults: list[None]) -> Chunk:
     try:
         return work()
     except DataError as error:  # perhaps about a row that is not kept
+        faults.append(None)
         return cast(Chunk, [_Fault(str(error))])
 
 

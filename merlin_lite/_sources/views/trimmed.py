@@ -1,6 +1,7 @@
 """A source whose lists lack their last items."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
 
@@ -9,7 +10,7 @@ from merlin_lite._columns.trim import Trim
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.reading import Reader, ReadOptions
 from merlin_lite._sources.source import Source, digest_of
-from merlin_lite._sources.views.selected_reader import SelectedReader
+from merlin_lite._sources.views.selected_reader import SelectedReader, UntilFaults
 from merlin_lite._sources.views.view import View
 from merlin_lite.backends.protocol import Backend
 from merlin_lite.plan.selection import BitSelection, Kept
@@ -38,11 +39,13 @@ class TrimmedSource(View):
         cut = [field.leaf for field in fields if self._trim.cuts(field.leaf)]
         if not cut:
             return self.base.reader(fields, backend, options)
+        scanning = partial(super().reader, fields, backend, options)
         # A length that a schema declares holds only once the lists are cut.
         if any(leaf.lengths[0] is not None for leaf in cut):
-            return super().reader(fields, backend, options)
+            return scanning()
         everything = BitSelection(self.piece_rows, list(map(Kept, self.piece_rows.tolist())))
-        return SelectedReader(self.base, everything, fields, backend, options, self._trim)
+        reader = SelectedReader(self.base, everything, fields, backend, options, self._trim)
+        return UntilFaults(reader, scanning)
 
     def fingerprint_of(self, pieces: Sequence[int]) -> str:
         trim = self._trim.count, sorted(self._trim.lists)
