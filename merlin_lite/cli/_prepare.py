@@ -7,7 +7,10 @@ from typing import Any
 import click
 
 from merlin_lite._display.spelling import spell_bytes
+from merlin_lite._fitting.encoders import Encoders
+from merlin_lite._storage.trees import ancestors, open_tree
 from merlin_lite._urls import shown
+from merlin_lite.cli._fitting import fit_entries, fit_spec
 from merlin_lite.cli._opening import Opening, by_column, comma_separated, number_or_name, reads_data
 from merlin_lite.cli._terminal import Report, counted, json_option, show
 
@@ -46,6 +49,16 @@ from merlin_lite.cli._terminal import Report, counted, json_option, show
     callback=by_column,
     help="Saved as dtypes=, which a time needs if files differ in its unit. Repeatable.",
 )
+@click.option(
+    "--fit",
+    metavar="COLUMNS=ENCODER",
+    multiple=True,
+    callback=fit_entries,
+    help="Fitted, and saved as encode=. As in 'item,history=Categorify(min_count=5)', where both "
+    "share one, or 'I*=Normalize', where each has its own. Repeatable.",
+)
+@click.option("--encoders", metavar="FOLDER", help="Saved encoders to apply. --fit extends them.")
+@click.option("--save-encoders", metavar="FOLDER", help="Where to save the encoders as well.")
 @click.option("--append", is_flag=True, help="Add the rows to a dataset that is at OUT.")
 @click.option(
     "--overwrite-partitions", is_flag=True, help="Replace only the folders of OUT that get rows."
@@ -58,6 +71,9 @@ def prepare(
     partition_on: str | None,
     fill_null: dict[str, Any] | None,
     dtypes: dict[str, Any] | None,
+    fit: list[tuple[str, Any]],
+    encoders: str | None,
+    save_encoders: str | None,
     overwrite_partitions: bool,
     as_json: bool,
     **settings: Any,
@@ -65,16 +81,30 @@ def prepare(
     """Rewrite data as shuffled Parquet, in even row groups.
 
     SOURCE is a file, a folder, a quoted glob or a URL, and may be larger than memory. OUT is a
-    folder. Values are written as they are, strings and nulls included.
+    folder. Values are written as they are, strings and nulls included. Encoders are saved beside
+    them, and apply whenever OUT is opened.
     """
     if settings["append"] + overwrite_partitions + settings["overwrite"] > 1:
         raise click.UsageError("Give only one of --append, --overwrite-partitions and --overwrite.")
     if overwrite_partitions:
         settings["overwrite"] = "partitions"
+    if save_encoders is not None:
+        if not (fit or encoders):
+            raise click.UsageError("--save-encoders needs --fit or --encoders.")
+        data, place = (open_tree(path, opening.storage)[1] for path in (out, save_encoders))
+        if data in ancestors(place):
+            raise click.UsageError("Give --save-encoders a folder outside OUT, which is for rows.")
     start = time.perf_counter()
     keys = None if partition_on is None else comma_separated(partition_on)
-    source = opening.open(fill_null=fill_null, dtypes=dtypes)
+    applied = Encoders({}) if encoders is None else Encoders.load(encoders, opening.storage)
+    source = opening.open(fill_null=fill_null, dtypes=dtypes, encode=applied)
+    if fit:
+        spec = fit_spec(fit, source.schema.column_names)
+        applied = source.fit(spec, extend=applied, memory_limit=settings["memory_limit"])
+        source = source.encode(applied)
     written = source.to_parquet(out, partition_on=keys, storage_options=opening.storage, **settings)
+    if save_encoders is not None:
+        applied.save(save_encoders, opening.storage)
     files = [file for file, _ in written._data.source.pieces_by_file()]
     report = {
         "path": shown(out),

@@ -3,15 +3,18 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import torch
 
 from merlin_lite._arguments import byte_size, column_names, unknown_column, whole_number
-from merlin_lite._columns.encoders import Hash, Vocabulary
+from merlin_lite._columns.encoders import Encoder
 from merlin_lite._columns.wanted import NoSuchColumn, Uses
 from merlin_lite._errors import DataError
+from merlin_lite._fitting.encoders import Encoders
+from merlin_lite._fitting.fit import fit
 from merlin_lite._parallel.dask_client import ClientRef
 from merlin_lite._sources.catalog import Columns
 from merlin_lite._sources.filters.predicate import Filters
@@ -54,7 +57,7 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
             tags and fixed lengths. By default, a schema file beside the data is used.
         dtypes: Casts by column. One that would change a value raises `DataError`.
         fill_null: What nulls become: one value for all but the targets, or a dict by column.
-        encode: A `Hash` or `Vocabulary` by column, to turn strings or integers into ids. These
+        encode: A `Hash` or `Vocabulary` by column, to make ids, or what `fit` returns. These
             last three overrule, column by column, what `to_parquet` saved with the data.
         decoder: `"cudf"` decodes Parquet on the GPU, `"pages"` with our own kernels on the host,
             and `"arrow"` with Arrow alone. `"auto"` gives each column to the first that serves it.
@@ -78,7 +81,7 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
         schema: Schema | str | os.PathLike[str] | None = None,
         dtypes: Mapping[str, Any] | None = None,
         fill_null: float | Mapping[str, float] | None = None,
-        encode: Mapping[str, Hash | Vocabulary] | None = None,
+        encode: Mapping[str, Encoder] | None = None,
         decoder: str = "auto",
         storage_options: Mapping[str, Any] | None = None,
         version: int | str | datetime | None = None,
@@ -168,6 +171,33 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
         """A copy for another device. No data is read."""
         dataset = self._copy()
         dataset._device = parse_device(device)
+        return dataset
+
+    def fit(
+        self,
+        spec: Mapping[Any, Any],
+        *,
+        extend: Mapping[str, Encoder] | None = None,
+        memory_limit: int | str | None = None,
+        progress: bool = True,
+    ) -> Encoders:
+        """Encoders for `encode=`, from one pass over the stored values of this dataset's rows.
+
+        The pass runs on the Dask client if there is one.
+
+        Args:
+            spec: A `Categorify`, `Normalize` or `Bucketize` by column, or by a tuple of columns
+                that share it. An encoder that needs no fitting is passed on.
+            extend: Earlier encoders, whose results stay. Their vocabularies get the new values.
+            memory_limit: Beyond about this much, counts spill to disk. By default 2 GiB.
+            progress: Whether to draw a progress bar in a terminal or a notebook.
+        """
+        return fit(self._data, spec, extend, memory_limit, progress, self._client)
+
+    def encode(self, encoders: Mapping[str, Encoder]) -> Self:
+        """A copy with these encoders, as from `encode=`. Other columns keep theirs."""
+        dataset, columns = self._copy(), self._data.columns.encoded(Encoders(encoders))
+        dataset._data = replace(dataset._data, columns=columns).with_schema(self.schema)
         return dataset
 
     def repartition(

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import Dataset, Hash, Loader
+from merlin_lite import Dataset, Encoders, Hash, Loader
 from merlin_lite.plan import budget
 from tests.support import read_columns, write_layout
 
@@ -104,3 +106,40 @@ def test_files_that_differ_are_settled_by_flags(run, refusal, tmp_path):
     flags = "--fill-null", "c=-1", "--dtype", "t=datetime64[ms]", "--no-shuffle"
     run("prepare", source, out, *flags)
     assert read_columns(Loader(Dataset(out), 2)) == {"t": [7, 8], "c": [5, -1]}
+
+
+def test_encoders_are_fitted_applied_saved_and_extended(run, tmp_path, monkeypatch):
+    def prepared(name, rows, *flags):
+        Path(f"{name}.csv").write_text("a,b,n1,n2\n" + rows)
+        run("prepare", f"{name}.csv", name, "--no-shuffle", *flags)
+        return read_columns(Loader(Dataset(name), 9))
+
+    monkeypatch.chdir(tmp_path)
+    fit = "--fit", "a,b=Categorify(min_count=2)", "--fit", "n*=Normalize"
+    train = prepared("train", "x,y,1,10\ny,y,3,30\n", *fit, "--save-encoders", "saved")
+    assert train == {"a": [1, 2], "b": [2, 2], "n1": [-1, 1], "n2": [-1, 1]}
+    valid = prepared("valid", "y,z,4,20\n", "--encoders", "saved")
+    assert valid == {"a": [2], "b": [1], "n1": [2], "n2": [0]}
+    later = prepared("later", "z,z,4,20\n", *fit, "--encoders=saved", "--save-encoders=saved")
+    assert later == {"a": [3], "b": [3], "n1": [2], "n2": [0]}
+    assert Encoders.load("saved")["b"].decode([2, 3]) == ["y", "z"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--fit=a=Other"], 2, "one of Categorify"),
+        (["--fit=a=Bucketize(1)"], 2, "2 or more"),
+        (["--fit=a=Hash(n)"], 2, "COLUMNS=ENCODER"),
+        (["--fit=a=Normalize", "--fit=*=Normalize"], 2, "'a' twice"),
+        (["--fit=b*=Normalize"], 1, "'b*', which is not a column"),
+        (["--save-encoders=saved"], 2, "needs --fit"),
+        (["--fit=a=Normalize", "--save-encoders=out/saved"], 2, "outside OUT"),
+        (["--encoders=saved"], 1, "encoders.json"),
+    ],
+)
+def test_bad_encoders_write_nothing(refusal, tmp_path, monkeypatch, flags, status, message):
+    monkeypatch.chdir(tmp_path)
+    Path("in.csv").write_text("a\n1\n")
+    assert message in refusal("prepare", "in.csv", "out", *flags, status=status)
+    assert [path.name for path in tmp_path.iterdir()] == ["in.csv"]

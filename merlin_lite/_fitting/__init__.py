@@ -1,0 +1,1 @@
+"""`Dataset.fit`, and the encoders that it returns."""
