@@ -13,6 +13,10 @@ def seconds_reading() -> float:
     return float(getattr(_thread, "seconds", 0.0))
 
 
+def add_reading(seconds: float) -> None:
+    _thread.seconds = seconds_reading() + seconds
+
+
 @contextmanager
 def reading() -> Iterator[None]:
     before, start = seconds_reading(), time.perf_counter()

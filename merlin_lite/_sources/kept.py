@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 # A run that has not gone on after so many reads has ended.
 IDLE_READS = 3
@@ -14,8 +14,10 @@ class Holder(Protocol):
         """Its memory in bytes, by owner. What several holders share is counted once."""
 
 
-# The cursors of one run of rows, for one group of fields. Each decoder has keys of its own.
-Memo: TypeAlias = dict[Hashable, Any]
+class Memo(dict[Hashable, Any]):
+    """The cursors of one run of rows, for one group of fields. Each decoder has keys of its own."""
+
+    room = 0  # its even share of the limit, for reading ahead
 
 
 class Kept:

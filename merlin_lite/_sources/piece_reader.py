@@ -148,9 +148,11 @@ class PieceReader:
 
     def _queue(self, group: int, runs: list[_Run], submit: Submit) -> list[Task[Chunk]]:
         tasks: list[Task[Chunk]] = []
+        fields, going_on = self._groups[group], sum(run.keeps for run in runs)
+        room = self._kept.limit // max(1, going_on) // len(self._groups)
         for piece, chunks, origin, stop, follows, keeps in runs:
             if not follows:
-                relay = _Relay(self._decode, self._kept, piece, self._groups[group], self._read)
+                relay = _Relay(self._decode, self._kept, piece, fields, self._read, room)
             last = origin.tasks[group]() if origin else None
             after = [*filter(None, [last]), *(tasks[-1:] if follows else ())]
             for rows in chunks:
@@ -180,12 +182,14 @@ class _Relay:
     piece: int
     fields: Sequence[Field]
     read: int
-    memo: Memo = field(default_factory=dict)
+    room: int
+    memo: Memo = field(default_factory=Memo)
 
     def decode(
         self, rows: range, take: tuple[int, ...] | None, put: tuple[int, ...] | None
     ) -> Chunk:
-        memo, self.memo = (take and self.kept.take(take)) or self.memo, {}
+        memo, self.memo = (take and self.kept.take(take)) or self.memo, Memo()
+        memo.room = self.room
         chunk = self.work(self.piece, rows, self.fields, memo)
         if not (put and self.kept.put(put, memo, self.read)):
             self.memo = memo

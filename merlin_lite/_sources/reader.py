@@ -85,7 +85,7 @@ class _ChunkDecoder:
 
     def whole(self, piece: int, fields: Sequence[Field]) -> Chunk:
         rows = range(self._source.piece_rows[piece])
-        return self(piece, rows, fields, {}, len(rows))
+        return self(piece, rows, fields, Memo(), len(rows))
 
     def __call__(
         self, piece: int, rows: range, fields: Sequence[Field], memo: Memo, step: int = 0

@@ -26,7 +26,7 @@ from merlin_lite.plan.spans import Integers, Spans, running_total
 # Some columns of some ascending pieces, end to end.
 ReadPieces: TypeAlias = Callable[[Integers, Sequence[str]], pa.Table]
 
-_SMALL_ROWS = 2048
+SMALL_ROWS = 2048
 # Fewer small pieces than this are not worth the trouble, and more would make a task long.
 MANY_PIECES = 128
 _MOST_BYTES = 4 << 20
@@ -40,7 +40,7 @@ def with_small_pieces_joined(
     """`reader`, which is left only the larger pieces if there are many small ones."""
     size = max(1, min(options.decoder_bytes // _SHARES, _MOST_BYTES))
     rows = joining.source.piece_rows
-    is_small = (rows > 0) & (rows <= _SMALL_ROWS) & (4 * options.piece_bytes <= size)
+    is_small = (rows > 0) & (rows <= SMALL_ROWS) & (4 * options.piece_bytes <= size)
     if is_small.sum() < MANY_PIECES:
         return reader
     weights = np.maximum(options.piece_bytes / size, 1 / MANY_PIECES)
@@ -79,7 +79,7 @@ class Joining:
         source = self.source
         for (start, stop), piece in zip(rows, pieces.tolist(), strict=True):
             own = range(start - self.edges[piece], stop - self.edges[piece])
-            cursor = Cursor(source, piece, source.scan(piece, columns_of(fields), _SMALL_ROWS))
+            cursor = Cursor(source, piece, source.scan(piece, columns_of(fields), SMALL_ROWS))
             flatten_rows(source, piece, own, cursor.read(own.start, own.stop), fields)
 
 

@@ -43,6 +43,12 @@ class Column(NamedTuple):
         return int(self.values.nbytes + sum(level.nbytes for level in self.offsets))
 
 
+class TightColumn(Column):
+    """One whose buffers have little slack, so that a copy would save nothing."""
+
+    __slots__ = ()
+
+
 class Batched(NamedTuple):
     """The tensors of consecutive batches, end to end: batch `i` has `cuts[i]:cuts[i + 1]`."""
 

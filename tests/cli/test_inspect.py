@@ -244,18 +244,30 @@ def test_public_files(run, shared_data):
     assert paths
 
 
+def test_it_says_that_arrow_takes_many_small_row_groups(run, tmp_path):
+    pq.write_table(pa.table({"x": np.arange(200)}), tmp_path / "a.parquet", 1)
+    assert "arrow decodes 'x': many small row groups." in run("inspect", tmp_path).out
+
+
 def test_it_says_which_decoder_takes_each_column(run, tmp_path):
     lists = pa.array([[1] * 70] * 1000)
     table = pa.table(
         {"flat": np.arange(1000), "list": lists, "zipped": lists, "text": ["a"] * 1000}
     )
-    pq.write_table(table, tmp_path / "a.parquet", compression={"zipped.list.element": "gzip"})
+    pq.write_table(
+        table,
+        tmp_path / "a.parquet",
+        compression={"zipped.list.element": "lz4"},
+        use_dictionary=False,
+        column_encoding={"flat": "DELTA_BINARY_PACKED"},
+    )
+    served = "numbers or strings, flat or in lists"
     columns = run("inspect", tmp_path, "--json").report["columns"]
     assert [(column["decoder"], column["decoder_reason"]) for column in columns] == [
-        ("arrow", "flat numbers, which it reads as fast"),
-        ("pages", "lists or strings"),
-        ("arrow", "compressed with GZIP"),
-        ("arrow", "small row groups"),
+        ("arrow", "delta-encoded"),
+        ("pages", served),
+        ("arrow", "compressed with LZ4"),
+        ("pages", served),
     ]
-    assert "pages decodes 'list': lists or strings." in run("inspect", tmp_path).out
+    assert f"pages decodes 'list', 'text': {served}." in run("inspect", tmp_path).out
     assert run("bench", tmp_path, "--json", "--seconds=0.1").report["decoder"] == "pages"

@@ -1,4 +1,4 @@
-"""Decodes damaged column chunks: `python -m tests.io.fuzz_pages CASES [SEED]`.
+"""Decodes rows of damaged column chunks: `python -m tests.io.fuzz_pages CASES [SEED]`.
 
 Each buffer ends at a page that may not be touched. With NUMBA_BOUNDSCHECK=1 and a NUMBA_CACHE_DIR
 of its own, every access is checked too. A crash, a hang or a large allocation ends the process.
@@ -11,17 +11,19 @@ import mmap
 import sys
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from merlin_lite import Dataset, Hash
-from merlin_lite._sources.parquet.page_decoder import chunk, headers
-from merlin_lite._sources.parquet.page_decoder.columns import plan_column
-from merlin_lite._sources.parquet.page_decoder.words import SLACK
-from tests.io.random_pages import KINDS, random_column, random_options
+from merlin_lite import Dataset
+from merlin_lite._sources.parquet.page_decoder import conversions, cursor, memory, requests
+from merlin_lite._sources.parquet.page_decoder.headers import ABSENT, DICTIONARY, first_header
+from merlin_lite._sources.parquet.page_decoder.plan import Plan
+from merlin_lite._storage.files import File
+from tests.io.random_pages import KINDS, random_column, random_conversions, random_options
 
 MOST_BYTES, SECONDS, CASES_PER_FILE = 1 << 20, 100, 200
 _taken = []
@@ -29,90 +31,143 @@ _taken = []
 
 @functools.cache
 def _arena(_number):
-    memory = mmap.mmap(-1, MOST_BYTES + 2 * mmap.PAGESIZE)
-    whole = np.frombuffer(memory, np.uint8)
+    pages = mmap.mmap(-1, MOST_BYTES + 2 * mmap.PAGESIZE)
+    whole = np.frombuffer(pages, np.uint8)
     for guard in 0, mmap.PAGESIZE + MOST_BYTES:
         address = ctypes.c_void_p(whole.ctypes.data + guard)
         assert not ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0)
     return whole[mmap.PAGESIZE : -mmap.PAGESIZE]
 
 
-def guarded(count, dtype=np.int64):
-    size = count * np.dtype(dtype).itemsize
+def guarded(size):
     assert size <= MOST_BYTES, f"an allocation of {size:,} bytes"
     _taken.append(size)
-    return _arena(len(_taken))[MOST_BYTES - size :].view(dtype)
+    return _arena(len(_taken))[MOST_BYTES - size :]
 
 
-def decode(data, shape, stored):
-    _taken.clear()
-    padded = guarded(len(data) + SLACK, np.uint8)
-    padded[: len(data)] = data
-    return chunk.decode_chunk(padded.data, len(data), shape, stored)
+def guarded_buffers(sizes, _allocate=None):
+    arrays = list(map(guarded, sizes))
+    return arrays, list(map(memory.region_of, arrays))
 
 
-def valid_chunk(rng, path):
-    name = str(rng.choice(list(KINDS)))
-    field, array = random_column(rng, name, int(rng.choice([3, 40, 600])))
-    table = pa.Table.from_arrays([array], schema=pa.schema([field]))
-    pq.write_table(table, path, **random_options(rng, table.schema))
-    encode = {name: Hash(9)} if name in ("string", "binary") else None
-    data = Dataset(path, encode=encode, fill_null=0)._data
-    group = data.source.row_group(0)
-    ((start, stop),) = group.byte_ranges(name)
-    plan = plan_column(group, *data.fields([name], ()), only_if_faster=False)
-    return np.frombuffer(path.read_bytes()[start:stop], np.uint8), *plan
+class Damaged(File):
+    name = "the file"
+
+    def __init__(self, data):
+        self.data, self.size = data, len(data)
+
+    def read_ranges(self, ranges):
+        assert all(0 <= start <= stop <= self.size for start, stop in ranges)
+        copies = [guarded(stop - start) for start, stop in ranges]
+        for copy, (start, stop) in zip(copies, ranges, strict=True):
+            copy[:] = self.data[start:stop]
+        return list(map(pa.py_buffer, copies))
 
 
-def damage(rng, data, pages):
-    """A copy with a few bytes changed, mostly where headers and levels are."""
-    data = data.copy()
-    for _ in range(rng.integers(1, 4)):
-        near = int(pages[rng.integers(len(pages)), headers.START] + rng.integers(-40, 24))
-        place = near % len(data) if rng.random() < 0.6 else rng.integers(len(data))
-        flipped = data[place] ^ 1 << int(rng.integers(8))
-        data[place : place + (5 if rng.random() < 0.1 else 1)] = (
-            flipped,
-            0,
-            255,
-            rng.integers(256),
-        )[rng.integers(4)]
-    return data[: rng.integers(len(data))] if rng.random() < 0.02 else data
+class Sample:
+    """A valid file of one column."""
+
+    def __init__(self, rng, path):
+        name = str(rng.choice(list(KINDS)))
+        field, array = random_column(rng, name, int(rng.choice([3, 40, 600])))
+        table = pa.Table.from_arrays([array], schema=pa.schema([field]))
+        options = random_options(rng, table.schema)
+        if len(array) > 100 and options["write_batch_size"] < 100:
+            options["write_batch_size"] = 50  # or hundreds of pages would slow each case
+        pq.write_table(table, path, **options)
+        data = Dataset(path, **random_conversions(rng, [name]))._data
+        self.group, self.rows = data.source.row_group(0), len(table)
+        self.plan = Plan(self.group, data.fields([name], ()))
+        self.data = np.frombuffer(path.read_bytes(), np.uint8)
+        self.chunk = self.group.cached.chunks.table[0, 0].copy()
+
+        at, stop = self.group.byte_ranges(name)[0]
+        self.stop = max(stop, self.chunk["index"] + self.chunk["index_size"])
+        self.bodies, self.is_checked = [], np.zeros(len(self.data), bool)
+        while at < stop:
+            length, header = first_header(self.data[at:stop])
+            self.bodies.append(at + length)
+            at += length + header["stored"]
+            # A dictionary that no page needs is not read.
+            is_read = header["kind"] != DICTIONARY or header["count"]
+            self.is_checked[self.bodies[-1] : at] = is_read and header["checksum"] != ABSENT
+
+    def damaged(self, rng):
+        """A copy with a few bytes changed, mostly where headers and levels are."""
+        data = self.data.copy()
+        for _ in range(rng.integers(1, 4)):
+            near = max(4, self.bodies[rng.integers(len(self.bodies))] + rng.integers(-40, 24))
+            place = near if rng.random() < 0.6 else rng.integers(4, self.stop)
+            new = data[place] ^ 1 << int(rng.integers(8)), 0, 255, rng.integers(256)
+            data[place : place + (5 if rng.random() < 0.1 else 1)] = new[rng.integers(4)]
+        return data
+
+    def opened(self, rng, data):
+        """With a footer that may lie."""
+        chunks, rows = self.group.cached.chunks, self.rows
+        chunks.table[0, 0] = self.chunk
+        chunks.marks.clear()
+        if rng.random() < 0.06:
+            lie = int(rng.choice([-9, -1, 1, 1000]))
+            chunks.table[rng.choice(["entries", "entries", "stored", "first", "data"])] += lie
+            rows = max(1, rows + lie * int(rng.integers(2)))
+        return cursor.OpenGroup(replace(self.group, file=Damaged(data)), rows, self.plan, [False])
+
+
+def read(rng, group, descriptor, whole):
+    """Whether all was served: by one cursor, or by two that skip and go on."""
+    for _ in range(1 if whole else 2):
+        reader = cursor.PageCursor(group, None, int(rng.choice([8, MOST_BYTES // 2])))
+        edges = [0, group.rows] if whole else np.unique(rng.integers(0, group.rows + 1, 4)).tolist()
+        for i, rows in enumerate(map(range, edges, edges[1:])):
+            if i == 1 and rng.random() < 0.3:
+                continue
+            job = requests.Job(group.file, descriptor, 0, len(rows), group.rows)
+            (column,) = reader.read(rows, job)
+            if column is None:
+                return False
+            (offsets,) = column.offsets or [np.arange(len(rows) + 1)]
+            assert (len(offsets), offsets[0], offsets[-1]) == (len(rows) + 1, 0, len(column.values))
+            assert np.diff(offsets).min() >= 0
+    return True
 
 
 def fuzz(cases, rng, path):
     outcomes = Counter()
     while outcomes.total() < cases:
         faulthandler.dump_traceback_later(SECONDS, exit=True)
-        data, shape, stored = valid_chunk(rng, path)
-        pages = headers.read_headers(data, stored.entries)
-        checked = np.zeros(len(data), bool)
-        for page in pages[pages[:, headers.CHECKSUM] != headers.ABSENT]:
-            checked[page[headers.START] :][: page[headers.STORED]] = True
-        for _ in range(CASES_PER_FILE):
-            damaged = damage(rng, data, pages)
-            lie = int(rng.choice([-1, 1, 1000])) if rng.random() < 0.04 else 0
-            told = stored._replace(
-                entries=stored.entries + lie, rows=stored.rows + lie * int(rng.integers(2))
-            )
-            try:
-                array = decode(damaged, shape, told)
-            except (OSError, pa.ArrowInvalid):
-                outcomes["refused"] += 1
-                continue
-            outcomes["left to Arrow" if array is None else "decoded"] += 1
-            if array is not None:
-                array.validate(full=True)
-                assert len(array) == told.rows
-                changed = np.flatnonzero(damaged != data[: len(damaged)])
-                assert not (len(changed) and checked[changed].all()), "a checksum was passed over"
+        sample = Sample(rng, path)
+        with tempfile.TemporaryFile(buffering=0) as file:
+            for _ in range(CASES_PER_FILE):
+                _taken.clear()
+                data, (is_local, whole) = sample.damaged(rng), rng.random(2) < [0.7, 0.4]
+                file.seek(0)
+                file.write(data)
+                group = sample.opened(rng, data)
+                try:
+                    served = group.fields and read(
+                        rng, group, file.fileno() if is_local else -1, whole
+                    )
+                except OSError:
+                    outcomes["refused"] += 1
+                    continue
+                outcomes["decoded" if served else "left to Arrow"] += 1
+                changed = np.flatnonzero(data != sample.data)
+                if (
+                    served
+                    and whole
+                    and len(changed)
+                    and sample.chunk == sample.group.cached.chunks.table[0, 0]
+                ):
+                    assert not sample.is_checked[changed].all(), "a checksum was passed over"
     faulthandler.cancel_dump_traceback_later()
     return outcomes
 
 
 if __name__ == "__main__":
     faulthandler.enable()
-    chunk.empty = guarded
+    for module in conversions, cursor, memory, requests:
+        module.buffers = guarded_buffers
     with tempfile.TemporaryDirectory() as folder:
         seeded = np.random.default_rng(int(sys.argv[2]) if sys.argv[2:] else 0)
         found = fuzz(int(sys.argv[1]), seeded, Path(folder, "a.parquet"))

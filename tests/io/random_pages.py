@@ -3,6 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from merlin_lite import Hash
+
 KINDS = {
     "bool": pa.bool_(),
     **{name: pa.type_for_alias(name) for name in ("int8", "uint8", "int16", "uint16", "int32")},
@@ -53,14 +55,36 @@ def random_column(rng, name, rows, lists=True):
     return pa.field(name, kind, may_be_null), array
 
 
+def random_conversions(rng, names):
+    """Arguments for a Dataset of such columns, under which all their values can be delivered."""
+    hashed = [n for n in names if n in ("string", "binary") or ("int" in n and rng.random() < 0.2)]
+    casts = {
+        "bool": "float32",
+        "int8": "int64",
+        "int16": "int32",
+        "float32": "float16",
+        "float64": "float32",
+    }
+    return {
+        "fill_null": 1,
+        "encode": dict.fromkeys(hashed, Hash(2**30)),
+        "dtypes": {
+            n: casts[n] for n in names if n in casts and n not in hashed and rng.random() < 0.3
+        },
+    }
+
+
 def random_options(rng, schema):
     options = {
-        "compression": str(rng.choice(["none", "snappy", "snappy", "zstd"])),
+        "compression": str(
+            rng.choice(["none", "snappy", "snappy", "snappy", "zstd", "gzip", "brotli"])
+        ),
         "data_page_version": str(rng.choice(["1.0", "2.0"])),
         "data_page_size": int(rng.choice([20, 500, 1 << 20])),
         "write_batch_size": int(rng.choice([5, 100, 1024])),
         "dictionary_pagesize_limit": int(rng.choice([100, 1 << 20])),
         "use_dictionary": bool(rng.random() < 0.7),
+        "write_page_index": bool(rng.random() < 0.4),
         "write_page_checksum": bool(rng.random() < 0.3),
     }
     if not options["use_dictionary"] and rng.random() < 0.5:

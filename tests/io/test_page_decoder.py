@@ -1,14 +1,20 @@
 """The page decoder gives what Arrow gives."""
 
+import zlib
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from merlin_lite import DataError, Dataset, Hash, Loader, Vocabulary
-from merlin_lite._sources.parquet import source, thrift
+from merlin_lite._sources.parquet import thrift
 from merlin_lite._sources.parquet.page_decoder import snappy
-from merlin_lite._sources.parquet.page_decoder.words import SLACK
+from merlin_lite._sources.parquet.page_decoder.checksums import CHECKSUM_ROOM
+from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
+from merlin_lite._sources.parquet.page_decoder.headers import _crc32
+from merlin_lite._sources.parquet.page_decoder.memory import padded, region_of
+from merlin_lite.backends.host.jit import lean_kernel
 from tests.io.random_pages import KINDS, random_column, random_options
 from tests.support import run_python
 
@@ -16,14 +22,14 @@ from tests.support import run_python
 @pytest.fixture
 def served(monkeypatch):
     """The columns that the page decoder gave, for each call."""
-    calls, decode = [], source.decode_pages
+    calls, decode = [], PageDecoder.__call__
 
-    def recording(*arguments, **options):
-        arrays = decode(*arguments, **options)
-        calls.append(set(arrays))
-        return arrays
+    def recording(self, piece, rows, fields, memo):
+        columns = decode(self, piece, rows, fields, memo)
+        calls.append({field.name for field, own in zip(fields, columns, strict=True) if own})
+        return columns
 
-    monkeypatch.setattr(source, "decode_pages", recording)
+    monkeypatch.setattr(PageDecoder, "__call__", recording)
     return calls
 
 
@@ -112,7 +118,7 @@ def test_what_it_does_not_serve_goes_to_arrow(tmp_path, served):
         {
             "plain": [1, 2],
             "delta": [3, 4],
-            "gzip": [5, 6],
+            "lz4": [5, 6],
             "half": np.float16([1, 2]),
             "struct": [{"a": 1}, {"a": 2}],
             "nested": [[[1]], [[2, 3]]],
@@ -122,7 +128,7 @@ def test_what_it_does_not_serve_goes_to_arrow(tmp_path, served):
     pq.write_table(
         table,
         tmp_path / "a.parquet",
-        compression={"gzip": "gzip"},
+        compression={"lz4": "lz4"},
         use_dictionary=False,
         column_encoding={"delta": "DELTA_BINARY_PACKED"},
     )
@@ -162,14 +168,10 @@ def test_a_null_list_of_declared_length_is_filled(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("decoder", "rows", "expected"),
-    [("auto", 100, set()), ("auto", 70_000, {"list", "text"}), ("arrow", 70_000, set())],
+    ("decoder", "expected"), [("auto", {"flat", "list", "text"}), ("arrow", set())]
 )
-def test_by_default_it_takes_lists_and_strings_in_large_row_groups(
-    tmp_path, served, decoder, rows, expected
-):
-    table = pa.table({"flat": np.arange(rows), "list": [[1]] * rows, "text": ["a"] * rows})
-    pq.write_table(table, tmp_path / "a.parquet")
+def test_it_is_the_default(tmp_path, served, decoder, expected):
+    pq.write_table(pa.table({"flat": [1], "list": [[1]], "text": ["a"]}), tmp_path / "a.parquet")
     load(tmp_path, decoder, encode={"text": Hash(9)})
     assert set().union(*served) == expected
 
@@ -195,12 +197,21 @@ def test_damage_names_the_file_the_row_group_and_the_column(tmp_path):
         load(path, "pages")
 
 
+@pytest.mark.parametrize("size", [0, 1, 3, 9, 1199, 1207, 1208, 1209, 2400, 2405, 70_001])
+def test_checksums_are_zlib_s(size):
+    data = np.random.default_rng(size).integers(0, 256, size, np.uint8)
+    room = np.full(size + CHECKSUM_ROOM, 255, np.uint8)
+    assert _crc32(region_of(data), size, region_of(room)) == zlib.crc32(data)
+
+
+@lean_kernel
+def decompress(source, stop, target, end):
+    return snappy.decompress(source, 0, stop, target, 0, end)
+
+
 def inflate(packed, size):
-    out = np.zeros(size + SLACK, np.uint8)
-    is_sound = snappy.decompress(
-        np.frombuffer(packed + bytes(SLACK), np.uint8), 0, len(packed), out, 0, size
-    )
-    return out[:size].tobytes() if is_sound else None
+    source, out = padded(packed), padded(bytes(size))
+    return out[: max(0, decompress(region_of(source), len(packed), region_of(out), size))].tobytes()
 
 
 @pytest.mark.parametrize("period", [*range(1, 19), 63, 64, 65, 3000, 70_000])
@@ -209,12 +220,17 @@ def test_snappy_repeats_with_any_period(period):
     data = b"".join(
         rng.bytes(period) * int(rng.integers(1, 2 + 200 // period)) * 2 for _ in range(9)
     )
-    assert inflate(pa.compress(data, "snappy", asbytes=True), len(data)) == data
+    packed = pa.compress(data, "snappy", asbytes=True)
+    assert inflate(packed, len(data)) == data
+    for stop in rng.integers(0, len(packed), 20):
+        head = inflate(packed[:stop], len(data))
+        assert data.startswith(head)
+        assert stop * 0.8 - 80 < len(head) < len(data)
 
 
 def test_snappy_s_far_copy_which_few_writers_use():
     assert inflate(b"\x07\x08abc\x0f\x03\0\0\0", 7) == b"abcabca"
-    assert inflate(b"\x07\x08abc\x0f\x04\0\0\0", 7) is None
+    assert inflate(b"\x07\x08abc\x0f\x04\0\0\0", 7) == b""
 
 
 @pytest.mark.slow

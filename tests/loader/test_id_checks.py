@@ -4,6 +4,7 @@ import pytest
 
 from merlin_lite import ColumnSchema, DataError, Dataset, Loader, Schema, Stack
 from merlin_lite._sources import reader
+from merlin_lite._sources.parquet.page_decoder import conversions
 from tests.simulator import simulate
 from tests.support import read_columns
 
@@ -64,7 +65,8 @@ def test_stacked_ids_are_checked(write):
 @pytest.mark.parametrize("statistics", [False, True])
 def test_statistics_spare_the_scan(write, monkeypatch, values, statistics):
     scans = []
-    monkeypatch.setattr(reader, "first_stray", lambda *arguments: scans.append(arguments))
+    for module in reader, conversions:
+        monkeypatch.setattr(module, "first_stray", lambda *arguments: scans.append(arguments))
     path = write(values, write_statistics=statistics)
     with simulate(gpus=1) as machine:
         for device in ("cpu", 0):

@@ -136,7 +136,11 @@ def test_what_is_decoded_only_to_be_dropped_counts_too(tmp_path, monkeypatch, ki
 
     sizes, flatten = [], reader.flatten
     monkeypatch.setattr(reader, "flatten", lambda *a: sizes.append(a[0].nbytes) or flatten(*a))
-    list(Loader(Dataset(tmp_path, device="cpu", **options), 1000, memory_limit=LIMIT))
+    list(
+        Loader(
+            Dataset(tmp_path, device="cpu", decoder="arrow", **options), 1000, memory_limit=LIMIT
+        )
+    )
     assert sum(sizes) > 4 * LIMIT
     assert max(sizes) < LIMIT / 4
 

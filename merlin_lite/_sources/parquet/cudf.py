@@ -14,7 +14,7 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.excerpt import Branch, ColumnChunk, assemble
 from merlin_lite._sources.parquet.footer import leaf_key
 from merlin_lite._sources.parquet.footer_checks import parquet_schema
-from merlin_lite._sources.parquet.pages import verify_pages
+from merlin_lite._sources.parquet.page_decoder.headers import verify_pages
 from merlin_lite._sources.parquet.row_group import Fetched, RowGroup
 from merlin_lite._sources.source import blaming
 from merlin_lite.backends.layout import Column

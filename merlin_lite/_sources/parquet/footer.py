@@ -18,6 +18,7 @@ from merlin_lite._columns.limits import check_width
 from merlin_lite._columns.pandas_index import RangeIndex, described_index, file_columns
 from merlin_lite._errors import DataError
 from merlin_lite._sources.parquet import thrift
+from merlin_lite._sources.parquet.chunks import ColumnChunks
 from merlin_lite._sources.parquet.declared import declarations, declared_columns, declared_keys
 from merlin_lite._sources.parquet.excerpt import MAGIC as MAGIC
 from merlin_lite._sources.parquet.excerpt import Excerpts
@@ -207,6 +208,11 @@ def _leaves_with_nulls(schema: FileSchema, found: thrift.Found) -> frozenset[Lea
 @dataclass
 class Footer:
     parsed: pq.FileMetaData
+    stored: pa.Buffer
+
+    @cached_property
+    def chunks(self) -> ColumnChunks:
+        return ColumnChunks(self.stored, self.parsed.num_row_groups, self.parsed.num_columns)
 
     @cached_property
     def excerpts(self) -> Excerpts:
@@ -234,7 +240,7 @@ class FooterCache:
                 if file in self._footers:
                     self._footers.move_to_end(file)
                     return self._footers[file]
-            footer = Footer(read_footer(file)[0])
+            footer = Footer(*read_footer(file)[:2])
             with self._lock:
                 self._footers[file] = footer
                 self._bytes += footer.parsed.serialized_size

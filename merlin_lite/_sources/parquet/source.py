@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -16,7 +15,6 @@ from merlin_lite._errors import DataError
 from merlin_lite._parallel.threads import map_all
 from merlin_lite._sources.files import FileSource, TableFile
 from merlin_lite._sources.hive import FolderKeys, folder_key
-from merlin_lite._sources.kept import Memo
 from merlin_lite._sources.parquet.cudf_pieces import CudfPieces
 from merlin_lite._sources.parquet.footer import (
     FileSchema,
@@ -26,19 +24,19 @@ from merlin_lite._sources.parquet.footer import (
     leaf_key,
     summarise,
 )
-from merlin_lite._sources.parquet.page_decoder.columns import decode_pages
-from merlin_lite._sources.parquet.pages import page_bytes
+from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
+from merlin_lite._sources.parquet.page_decoder.headers import page_bytes
+from merlin_lite._sources.parquet.page_decoder.plan import may_serve
 from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._sources.parquet.statistics import chunk_bounds
 from merlin_lite._sources.parquet.whole_groups import read_row_groups
 from merlin_lite._sources.piece_reader import QueueWhole
-from merlin_lite._sources.reader import OnHost, flatten_rows
+from merlin_lite._sources.reader import OnHost
 from merlin_lite._sources.reading import Decoder, Reader, ReadOptions
 from merlin_lite._sources.small_pieces import MANY_PIECES, Joining, with_small_pieces_joined
 from merlin_lite._sources.source import Bounds, blaming, digest_of
 from merlin_lite._storage.files import File, LocalFile
 from merlin_lite._storage.paths import Found
-from merlin_lite.backends.layout import Column
 from merlin_lite.backends.protocol import Backend
 from merlin_lite.plan.spans import Integers, Spans
 
@@ -74,10 +72,14 @@ class ParquetSource(FileSource):
         ]
         super().__init__(tables, *self._columns(found, wanted))
 
+    @property
+    def joins_small_pieces(self) -> bool:
+        """Not where one task would wait for one remote file after another."""
+        return not self.is_remote or len(self.piece_rows) >= MANY_PIECES * len(self.files)
+
     def reader(self, fields: Sequence[Field], backend: Backend, options: ReadOptions) -> Reader:
         reader = super().reader(fields, backend, options)
-        # One task would wait for one file after another.
-        if self.is_remote and len(self.piece_rows) < MANY_PIECES * len(self.files):
+        if not self.joins_small_pieces:
             return reader
         joining = Joining(self, self._read_pieces, backend)
         return with_small_pieces_joined(reader, joining, fields, options)
@@ -85,7 +87,10 @@ class ParquetSource(FileSource):
     def decoder(self, backend: Backend, options: ReadOptions) -> Decoder:
         if options.decoder == "arrow":
             return super().decoder(backend, options)
-        return partial(self._decode, backend, options)
+        return PageDecoder(self, self.row_group, backend, options.chunk_bytes)
+
+    def seeks(self, fields: Sequence[Field], options: ReadOptions) -> bool:
+        return options.decoder != "arrow" and all(map(may_serve, fields))
 
     def whole_decoder(self, backend: Backend, options: ReadOptions, on_host: OnHost) -> QueueWhole:
         if options.use_cudf:
@@ -216,25 +221,6 @@ class ParquetSource(FileSource):
             f"is {stored}, and does not fit the {wanted} that other files need: {error}. "
             "Rewrite the files in one type, or leave it out with columns=."
         )
-
-    def _decode(
-        self,
-        backend: Backend,
-        options: ReadOptions,
-        piece: int,
-        rows: range,
-        fields: Sequence[Field],
-        memo: Memo,
-    ) -> list[Column | None]:
-        if len(rows) < self.piece_rows[piece]:
-            return [None] * len(fields)
-        decoded: dict[Field, Column] = {}
-        with blaming(self.describe(piece)):
-            arrays = decode_pages(self.row_group(piece), fields, options.decoder != "pages")
-        if served := [field for field in fields if field.name in arrays]:
-            columns = flatten_rows(self, piece, rows, pa.table(arrays), served)
-            decoded.update(zip(served, backend.adopt(columns), strict=True))
-        return [decoded.get(field) for field in fields]
 
 
 def _summaries(files: Sequence[File], is_remote: bool, rename: Rename) -> list[Summary]:

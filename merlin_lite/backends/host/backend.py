@@ -14,7 +14,7 @@ from merlin_lite.backends.host.gather import gather, stack
 from merlin_lite.backends.host.look_up import addresses_of
 from merlin_lite.backends.host.memory import copied
 from merlin_lite.backends.host.picks import Picks, pick
-from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Take
+from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Take, TightColumn
 from merlin_lite.backends.sampling import IdWeights
 from merlin_lite.plan.gather import GatherPlan
 from merlin_lite.plan.spans import Spans
@@ -36,7 +36,10 @@ class HostBackend:
         if not self._trim:
             return list(columns)
         # Arrow rounds its buffers up to a power of two.
-        return [column._replace(values=copied(column.values)) for column in columns]
+        return [
+            own if isinstance(own, TightColumn) else own._replace(values=copied(own.values))
+            for own in columns
+        ]
 
     def keep(self, arrays: Sequence[npt.NDArray[Any]]) -> list[Array]:
         return list(arrays)

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from merlin_lite._arguments import listing
 from merlin_lite._display.text import printable
 from merlin_lite._sources.identity import Data
-from merlin_lite._sources.parquet.page_decoder.columns import plan_column
+from merlin_lite._sources.parquet.page_decoder.plan import why_not
 from merlin_lite._sources.parquet.source import ParquetSource
+from merlin_lite._sources.small_pieces import MANY_PIECES, SMALL_ROWS
 from merlin_lite.cli._terminal import Report
 
 NO_DECODER: Report = {"decoder": None, "decoder_reason": None}
-_SERVED = "lists or strings"
+_MANY_SMALL = "many small row groups"
+_SERVED = "numbers or strings, flat or in lists"
 
 
 def host_decoders(data: Data) -> dict[str, Report]:
@@ -19,9 +21,13 @@ def host_decoders(data: Data) -> dict[str, Report]:
     if not isinstance(source := data.source, ParquetSource) or not data.rows:
         return {}
     group, found = source.row_group(int(source.piece_rows.argmax())), {}
+    rows = source.piece_rows
+    is_joined = (
+        source.joins_small_pieces and rows.max() <= SMALL_ROWS and (rows > 0).sum() >= MANY_PIECES
+    )
     for field in data.fields(data.schema.column_names, ()):
-        plan = plan_column(group, field, only_if_faster=True)
-        decoder, reason = ("arrow", plan) if isinstance(plan, str) else ("pages", _SERVED)
+        reason = _MANY_SMALL if is_joined else why_not(group, field)
+        decoder, reason = ("arrow", reason) if reason else ("pages", _SERVED)
         found[field.name] = {"decoder": decoder, "decoder_reason": reason}
     return found
 

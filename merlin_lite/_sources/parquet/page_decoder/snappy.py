@@ -1,25 +1,30 @@
-"""Snappy, as a kernel, so that a whole column chunk is decoded without coming back for the GIL."""
+"""Snappy, as a kernel, so that pages are decoded without coming back for the GIL."""
 
 from merlin_lite._sources.parquet.page_decoder.runs import varint
 from merlin_lite._sources.parquet.page_decoder.words import (
-    Bytes,
+    Region,
     choose,
+    helper,
+    least,
     load4,
     load8,
     move,
     store8,
 )
-from merlin_lite.backends.host.jit import lean_kernel
 
 _LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = range(4)
-_LONGEST_IN_TAG = 60
+_LONGEST_IN_TAG, _LONGEST_COPY = 60, 64
 
 
-@lean_kernel
+@helper
 def decompress(
-    source: Bytes, position: int, stop: int, target: Bytes, first: int, end: int
-) -> bool:
-    """Whether `source[position:stop]` is sound and fills `target[first:end]`. Both need slack."""
+    source: Region, position: int, stop: int, target: Region, first: int, end: int
+) -> int:
+    """Returns `end` if `source[position:stop]` is sound and fills `target[first:end]`.
+
+    Otherwise it returns less: if the source was only cut short, up to where the target is right.
+    Both need slack.
+    """
     size, position = varint(source, position)
     out = first
     while position < stop and out < end:
@@ -31,7 +36,7 @@ def decompress(
         back = choose(is_near, (word & 0xE0) << 3 | word >> 8 & 255, word >> 8 & 0xFFFF)
         # Short literals and copies alternate at random, so one path takes both.
         start = choose(is_literal, first, out - back)
-        if min(16 - length, _COPY - kind, start - first, choose(is_literal, 0, back - length)) >= 0:
+        if 16 - length | _COPY - kind | start - first | choose(is_literal, 0, back - length) >= 0:
             low = choose(is_literal, load8(source, position + 1), load8(target, start))
             high = choose(is_literal, load8(source, position + 9), load8(target, start + 8))
             store8(target, out, low)
@@ -43,16 +48,19 @@ def decompress(
                 digits = length - _LONGEST_IN_TAG
                 length = (load4(source, position) & (1 << 8 * digits) - 1) + 1
                 position += digits
-            if length > min(stop - position, end - out):
-                return False
+            if position > stop:
+                break
+            whole, length = length, least(length, least(stop - position, end - out))
             move(target, out, source, position, length)
+            if length < whole:
+                return out + length - 1
             position += length
         else:
             position = after
             if kind == _FAR_COPY:
                 back, position = word >> 8 & 0xFFFFFFFF, after + 1
             if not 0 < back <= out - first:
-                return False
+                break
             # What is copied may include what this very copy writes.
             if back >= 8:
                 store8(target, out, load8(target, out - back))
@@ -69,4 +77,8 @@ def decompress(
                     store8(target, at, pattern)
                     at += step
         out += length
-    return position == stop and out == end and size == end - first
+    return (
+        end
+        if position == stop and out == end and size == end - first
+        else least(out, end) - _LONGEST_COPY
+    )

@@ -1,57 +1,106 @@
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
-"""Unaligned little-endian words in arrays of bytes, for kernels.
+"""Regions of memory for kernels, and the unaligned little-endian words in them.
 
-With NUMBA_BOUNDSCHECK=1 every access is checked, as indexing is.
+A region is an address and a size, as a tuple or as a `REGION` in a record. With
+NUMBA_BOUNDSCHECK=1 every access is checked against the size, as indexing is.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
-import numpy.typing as npt
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
-Bytes: TypeAlias = npt.NDArray[np.uint8]
+from merlin_lite.backends.host.jit import Function
+
+Region: TypeAlias = tuple[int, int]
+Record: TypeAlias = Any
+REGION = np.dtype([("address", np.int64), ("size", np.int64)])
 
 # Kernels move whole words, and so touch up to this much beyond the bytes that they mean.
 SLACK = 96
 
 _INT8, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_NUMBER, _PAIR = types.int64, types.UniTuple(types.int64, 2)
 
 
-def _pointer(context, builder, kind, array, position, size):
-    view = context.make_array(kind)(context, builder, array)
+def helper(function: Function) -> Function:
+    """A function that only kernels call. Having no entry from Python, it compiles faster."""
+    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
+    return cast(Function, register_jitable(**options)(function))
+
+
+def _address(context, builder, region, position, size):
+    address, limit = cgutils.unpack_tuple(builder, region)
     if context.enable_boundscheck:
-        ends = builder.add(view.nitems, _INT64(1))
         for edge in position, size, builder.add(position, size):
-            cgutils.do_boundscheck(context, builder, edge, ends)
-    return builder.gep(view.data, [position])
+            cgutils.do_boundscheck(context, builder, edge, builder.add(limit, _INT64(1)))
+    return builder.add(address, position)
+
+
+def pointer_to(context, builder, region, position, size, kind=_INT8):
+    size = _INT64(size) if isinstance(size, int) else size
+    return builder.inttoptr(_address(context, builder, region, position, size), kind.as_pointer())
+
+
+@intrinsic
+def region(_context, field):
+    """What a `REGION` holds."""
+
+    def generate(context, builder, _signature, arguments):
+        return builder.load(
+            builder.bitcast(arguments[0], context.get_value_type(_PAIR).as_pointer())
+        )
+
+    return _PAIR(field), generate
+
+
+@intrinsic
+def assign(_context, field, value):
+    """Set a `REGION`."""
+
+    def generate(_context, builder, _signature, arguments):
+        builder.store(arguments[1], builder.bitcast(arguments[0], arguments[1].type.as_pointer()))
+
+    return types.void(field, _PAIR), generate
+
+
+@intrinsic
+def bytes_of(_context, record):
+    def generate(context, builder, _signature, arguments):
+        address = builder.ptrtoint(arguments[0], _INT64)
+        return context.make_tuple(builder, _PAIR, [address, _INT64(record.size)])
+
+    return _PAIR(record), generate
+
+
+@intrinsic
+def part(_context, whole, start, size):
+    def generate(context, builder, _signature, arguments):
+        address = _address(context, builder, *arguments)
+        return context.make_tuple(builder, _PAIR, [address, arguments[2]])
+
+    return _PAIR(_PAIR, _NUMBER, _NUMBER), generate
 
 
 def _accessors(size):
     word = ir.IntType(8 * size)
 
-    def word_at(context, builder, signature, arguments):
-        pointer = _pointer(
-            context, builder, signature.args[0], arguments[0], arguments[1], _INT64(size)
-        )
-        return builder.bitcast(pointer, word.as_pointer())
-
-    def load(_context, array, position):
-        def generate(context, builder, signature, arguments):
-            value = builder.load(word_at(context, builder, signature, arguments), align=1)
+    def load(_context, source, position):
+        def generate(context, builder, _signature, arguments):
+            value = builder.load(pointer_to(context, builder, *arguments, size, word), align=1)
             return builder.zext(value, _INT64)
 
-        return types.int64(array, types.int64), generate
+        return _NUMBER(_PAIR, _NUMBER), generate
 
-    def store(_context, array, position, value):
-        def generate(context, builder, signature, arguments):
-            pointer = word_at(context, builder, signature, arguments)
+    def store(_context, target, position, value):
+        def generate(context, builder, _signature, arguments):
+            pointer = pointer_to(context, builder, *arguments[:2], size, word)
             builder.store(builder.trunc(arguments[2], word), pointer, align=1)
 
-        return types.void(array, types.int64, types.int64), generate
+        return types.void(_PAIR, _NUMBER, _NUMBER), generate
 
     return intrinsic(load), intrinsic(store)
 
@@ -63,22 +112,30 @@ load8, store8 = _accessors(8)
 
 @intrinsic
 def move(_context, target, to, source, start, size):
-    """`memcpy`, which becomes a load and a store where `size` is a constant."""
+    """`memmove`, which becomes a load and a store where `size` is a constant."""
 
-    def generate(context, builder, signature, arguments):
-        kinds, size = signature.args, arguments[4]
+    def generate(context, builder, _signature, arguments):
         pointers = (
-            _pointer(context, builder, kinds[i], arguments[i], arguments[i + 1], size)
-            for i in (0, 2)
+            pointer_to(context, builder, *arguments[i : i + 2], arguments[4]) for i in (0, 2)
         )
-        cgutils.raw_memcpy(builder, *pointers, size, 1)
+        cgutils.raw_memmove(builder, *pointers, arguments[4], 1)
 
-    return types.void(target, types.int64, source, types.int64, types.int64), generate
+    return types.void(_PAIR, _NUMBER, _PAIR, _NUMBER, _NUMBER), generate
 
 
 @intrinsic
 def count_ones(_context, word):
-    return types.int64(types.int64), lambda _c, builder, _s, arguments: builder.ctpop(arguments[0])
+    return _NUMBER(_NUMBER), lambda _c, builder, _s, arguments: builder.ctpop(arguments[0])
+
+
+@intrinsic
+def least(_context, one, other):
+    """`min`, which Numba would take long to compile."""
+
+    def generate(_context, builder, _signature, arguments):
+        return builder.select(builder.icmp_signed("<", *arguments), *arguments)
+
+    return _NUMBER(_NUMBER, _NUMBER), generate
 
 
 @intrinsic
@@ -90,64 +147,4 @@ def choose(_context, condition, chosen, other):
         value.set_metadata("unpredictable", builder.module.add_metadata([]))
         return value
 
-    return types.int64(types.boolean, types.int64, types.int64), generate
-
-
-def _eight_looker(width):
-    entry, lanes = ir.IntType(8 * width), ir.VectorType(_INT32, 8)
-
-    def look_up_eight(_context, page, position, bits, dictionary, entries, values, out):
-        """Unpack eight indices at once, and write their entries if all are below `entries`."""
-
-        def generate(context, builder, signature, arguments):
-            _, position, bits, _, entries, _, out = arguments
-
-            def pointer(array, position, size, kind):
-                where = signature.args[array], arguments[array], position, _INT64(size)
-                return builder.bitcast(_pointer(context, builder, *where), kind.as_pointer())
-
-            def in_lanes(items):
-                vector = lanes(ir.Undefined)
-                for lane, item in enumerate(items):
-                    vector = builder.insert_element(vector, item, _INT32(lane))
-                return vector
-
-            def repeated(number):
-                return in_lanes([builder.trunc(number, _INT32)] * 8)
-
-            def call(name, *vectors):
-                kind = ir.FunctionType(lanes, [lanes] * len(vectors))
-                return builder.call(
-                    cgutils.get_or_insert_function(builder.module, kind, name), vectors
-                )
-
-            def words(skipped):
-                """The word in which each index starts, or the next."""
-                at = pointer(0, builder.add(position, _INT64(skipped)), 32, lanes)
-                loaded = builder.load(at, align=1)
-                if "+avx2" in context.codegen().magic_tuple()[2]:
-                    return call("llvm.x86.avx2.permd", loaded, firsts)
-                places = (builder.extract_element(firsts, _INT32(lane)) for lane in range(8))
-                return in_lanes([builder.extract_element(loaded, place) for place in places])
-
-            starts = builder.mul(repeated(bits), lanes(list(range(8))))
-            firsts = builder.lshr(starts, lanes([5] * 8))
-            mask = repeated(builder.sub(builder.shl(_INT64(1), bits), _INT64(1)))
-            indices = builder.and_(call("llvm.fshr.v8i32", words(4), words(0), starts), mask)
-            strays = builder.icmp_unsigned(">=", indices, repeated(entries))
-            is_sound = builder.icmp_unsigned("==", builder.bitcast(strays, _INT8), _INT8(0))
-            with builder.if_then(is_sound, likely=True):
-                for lane in range(8):
-                    index = builder.zext(builder.extract_element(indices, _INT32(lane)), _INT64)
-                    source = pointer(3, builder.mul(index, _INT64(width)), width, entry)
-                    target = pointer(5, builder.add(out, _INT64(lane * width)), width, entry)
-                    builder.store(builder.load(source, align=1), target, align=1)
-            return is_sound
-
-        number = types.int64
-        return types.boolean(page, number, number, dictionary, number, values, number), generate
-
-    return intrinsic(look_up_eight)
-
-
-look_up_eight4, look_up_eight8 = _eight_looker(4), _eight_looker(8)
+    return _NUMBER(types.boolean, _NUMBER, _NUMBER), generate

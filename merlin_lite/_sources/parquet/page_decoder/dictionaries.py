@@ -1,0 +1,82 @@
+"""A row group's dictionaries, converted once and shared by the cursors that are in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import ref
+
+import numpy as np
+import pyarrow as pa
+
+from merlin_lite._columns.fields import Field
+from merlin_lite._sources.parquet.page_decoder import state
+from merlin_lite._sources.parquet.page_decoder.conversions import converted, stored_items
+from merlin_lite._sources.parquet.page_decoder.memory import Bytes, padded, region_of
+from merlin_lite._sources.parquet.page_decoder.requests import Columns, Job
+from merlin_lite._sources.parquet.page_decoder.words import Record, Region
+
+
+@dataclass
+class Dictionary:
+    memory: Bytes
+    region: Region
+    count: int
+
+
+class Dictionaries:
+    """Each lives for as long as a cursor uses it."""
+
+    def __init__(self, records: Record, fields: Sequence[Field]) -> None:
+        self._records, self._fields = records, fields
+        self._known: dict[int, ref[Dictionary]] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(own.region[1] for known in list(self._known.values()) if (own := known()))
+
+    def get(self, numbers: list[int], asking: Columns, job: Job) -> dict[int, Dictionary | None]:
+        """None for one that is not served."""
+        found = {n: self._known[n]() if n in self._known else None for n in numbers}
+        if missing := [number for number in numbers if not found[number]]:
+            for number, dictionary in zip(missing, self._read(missing, asking, job), strict=True):
+                if dictionary:
+                    found[number], self._known[number] = dictionary, ref(dictionary)
+        return found
+
+    def _read(self, numbers: list[int], asking: Columns, job: Job) -> list[Dictionary | None]:
+        records = self._records[numbers]
+        records["is_dictionary"], records["left"] = 1, 0
+        records["status"] = records["is_bool"] * state.UNSERVED
+        columns = Columns(records, [self._fields[number] for number in numbers])
+        if asking.fetched:
+            for name in "fetched", "fetched_from", "fetched_to":
+                records[name] = asking.records[name][numbers]
+            columns.fetched = {
+                i: asking.fetched[n] for i, n in enumerate(numbers) if n in asking.fetched
+            }
+        columns.run(job)
+
+        header, found = records["header"], list[Dictionary | None]()
+        facts = [records[name].tolist() for name in ("is_bool", "converts", "width", "page")]
+        facts += [header[name].tolist() for name in ("size", "count", "encoding")]
+        for i, (is_bool, converts, width, region, size, count, encoding) in enumerate(
+            zip(*facts, strict=True)
+        ):
+            field = columns.fields[i]
+            if is_bool:  # whose runs are read as indices
+                found.append(_of(field, pa.array([False, True])))
+            elif encoding not in (state.PLAIN, state.PLAIN_DICTIONARY):
+                found.append(None)
+            elif not converts and count * width <= size:
+                found.append(Dictionary(columns.pages[i], region, count))
+            elif (items := stored_items(field, columns.pages[i][:size], count, width)) is not None:
+                found.append(_of(field, items))
+            else:
+                raise columns.damage(i, state.BAD_VALUES)
+        return found
+
+
+def _of(field: Field, items: pa.Array) -> Dictionary | None:
+    if (values := converted(field, items)) is None:
+        return None
+    memory = padded(values.view(np.uint8))
+    return Dictionary(memory, region_of(memory), len(items))

@@ -1,0 +1,193 @@
+"""Going on to a column's next page: its header, checksum, compression and levels.
+
+A step that ends in a request changes nothing that matters, and so can be taken again.
+"""
+
+from merlin_lite._sources.parquet.page_decoder import state
+from merlin_lite._sources.parquet.page_decoder.checksums import CHECKSUM_ROOM, crc32
+from merlin_lite._sources.parquet.page_decoder.headers import (
+    ABSENT,
+    DATA,
+    DATA_V2,
+    DICTIONARY,
+    read_header,
+)
+from merlin_lite._sources.parquet.page_decoder.levels import mark_items, mark_rows
+from merlin_lite._sources.parquet.page_decoder.reads import USUAL_HEADER, fetch
+from merlin_lite._sources.parquet.page_decoder.snappy import decompress
+from merlin_lite._sources.parquet.page_decoder.words import (
+    SLACK,
+    Record,
+    assign,
+    choose,
+    helper,
+    least,
+    load1,
+    move,
+    part,
+    region,
+    store8,
+)
+
+_LONGEST_HEADER = 1 << 24
+_SNAPPY_GROWTH = 22
+
+
+@helper
+def find_page(column: Record, job: Record) -> int:
+    """Read the header at `column.at`."""
+    header, tried, length = column.header, USUAL_HEADER, 0
+    while length == 0:
+        count = least(tried, column.limit - column.at)
+        data = fetch(column, job, column.at, count)
+        if data[0] == 0:
+            return column.status
+        length = read_header(data, count, header)
+        if length == 0 and (count < tried or tried >= _LONGEST_HEADER):
+            return state.BAD_HEADER
+        tried *= 16
+    body, size, stored, count = column.at + length, header.size, header.stored, header.count
+    most = (
+        least(column.most, _SNAPPY_GROWTH * stored + 64)
+        if column.codec <= state.SNAPPY
+        else column.most
+    )
+    if stored | size | count | column.limit - body - stored | most - size < 0:
+        return state.BAD_HEADER
+    if header.kind == DICTIONARY and column.at == column.first:
+        if not column.is_dictionary:
+            column.at = body + stored
+            return state.RUNNING
+    elif column.is_dictionary:
+        return state.BAD_VALUES
+    elif header.kind != DATA and header.kind != DATA_V2:
+        return state.BAD_HEADER
+    elif count > least(column.left, column.entries):
+        return state.BAD_ROWS
+    elif header.kind == DATA and (
+        (column.top and header.definitions != state.RLE)
+        or (column.is_list and header.repetitions != state.RLE)
+    ):
+        return state.UNSERVED
+    column.body = body
+    return state.RUNNING
+
+
+@helper
+def unpack_page(column: Record, job: Record, stored: int) -> int:
+    """Decompress the first `stored` bytes of the page, which gives `column.size` bytes."""
+    header, page = column.header, region(column.page)
+    size, levels = header.size, 0
+    if header.kind == DATA_V2:
+        levels = header.definitions + header.repetitions
+        if header.definitions | header.repetitions | least(size, header.stored) - levels < 0:
+            return state.BAD_LEVELS
+    data = fetch(column, job, column.body, stored)
+    if data[0] == 0:
+        return column.status
+    is_inflated = column.inflated.address != 0
+    is_unchecked = header.checksum != ABSENT and not is_inflated
+    if is_unchecked and crc32(data, stored, page) != header.checksum & 0xFFFFFFFF:
+        return state.BAD_CHECKSUM
+
+    is_plain = column.codec == state.UNCOMPRESSED or not header.is_packed or size == levels
+    column.size = least(stored, size if is_plain else levels)
+    move(page, 0, data, 0, column.size)
+    if is_plain:
+        return state.RUNNING if header.stored == size or size == levels else state.BAD_COMPRESSION
+    if column.codec == state.SNAPPY:
+        if stored > levels:
+            column.size = decompress(data, levels, stored, page, levels, size)
+    elif is_inflated:
+        move(page, levels, region(column.inflated), 0, size - levels)
+        column.size, column.inflated.address = size, 0
+    elif stored == header.stored:
+        assign(column.packed, part(data, levels, stored - levels))
+        column.need = size - levels
+        return state.NEEDS_INFLATING
+    return state.RUNNING if column.size == size or stored < header.stored else state.BAD_COMPRESSION
+
+
+@helper
+def open_page(column: Record, job: Record) -> int:
+    """Make the page whose header was read the current one, or pass it if it is all skipped."""
+    header, skips = column.header, column.out.address == 0 and not column.is_dictionary
+    rows = count = header.count
+    if skips and not column.is_list and column.row + rows <= job.stop:
+        return _leave_header(column, rows, rows)
+
+    bitmap = (count >> 6) + 2 << 3 if column.top and not column.is_dictionary else 0
+    room = choose(header.checksum == ABSENT, 0, header.stored + CHECKSUM_ROOM)
+    room = choose(room > header.size, room, header.size) + SLACK
+    if room + 3 * bitmap > column.page.size:
+        # Later pages are often a little larger.
+        column.need = room + 3 * bitmap
+        column.need += column.need >> 2 if count < column.left else 0
+        return state.NEEDS_PAGE
+    # The start of a page of lists is enough to count its rows.
+    stored = header.stored
+    may_peek = header.checksum == ABSENT and (
+        header.kind == DATA_V2 or column.codec <= state.SNAPPY
+    )
+    if skips and column.is_list and may_peek and column.peeked != column.at:
+        stored = least(stored, (count >> 2) + 1024)
+    status = unpack_page(column, job, stored)
+    if status != state.RUNNING:
+        return status
+    assign(column.values, region(column.page))
+    if column.is_dictionary:
+        return state.DONE
+
+    column.position = 0
+    assign(column.starts, part(region(column.page), room, bitmap))
+    if column.is_list:
+        rows = mark_rows(column)
+        if rows >= 0 and skips and column.row + rows <= job.stop:
+            return _leave_header(column, rows, rows)
+        if stored < header.stored:
+            column.peeked = column.at
+            return state.RUNNING
+    if rows < 0 or not mark_items(column, part(region(column.page), room + bitmap, 2 * bitmap)):
+        return state.BAD_LEVELS
+    column.level, column.levels, column.item = 0, count, 0
+    status = _open_values(column)
+    return status if status != state.RUNNING else _leave_header(column, rows, 0)
+
+
+@helper
+def _open_values(column: Record) -> int:
+    encoding = column.header.encoding
+    column.bits, column.is_raw, column.run_left = -1, 0, 0
+    if column.given == 0:
+        return state.RUNNING
+    if column.is_bool and encoding == state.RLE:
+        column.bits, column.position = 1, column.position + 4
+    elif not column.is_bool and (
+        encoding == state.RLE_DICTIONARY or encoding == state.PLAIN_DICTIONARY
+    ):
+        column.bits = load1(region(column.page), column.position)
+        column.position += 1
+    elif encoding == state.PLAIN or (encoding == state.BYTE_STREAM_SPLIT and column.width):
+        column.is_raw = column.converts or encoding != state.PLAIN
+        if column.given * column.width > column.size - column.position:
+            return state.BAD_VALUES
+    else:
+        return state.UNSERVED
+    return state.BAD_VALUES if column.bits > 32 else state.RUNNING
+
+
+@helper
+def _leave_header(column: Record, rows: int, passed: int) -> int:
+    """So many `rows` start in the page."""
+    if column.promised and column.promised != rows:
+        return state.UNSERVED  # Arrow makes no use of the index, and so is not misled by it
+    marks, step = region(column.marks), (column.rows - 1) // state.MARKS + 1
+    mark = (column.row + step - 1) // step
+    while mark * step < column.row + rows and 24 * mark < marks[1]:
+        store8(marks, 24 * mark, column.at)
+        store8(marks, 24 * mark + 8, column.row + 1)
+        store8(marks, 24 * mark + 16, column.left)
+        mark += 1
+    column.at, column.promised = column.body + column.header.stored, 0
+    column.row, column.left = column.row + passed, column.left - column.header.count
+    return state.RUNNING

@@ -1,0 +1,94 @@
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+"""Looking up eight dictionary indices at a time."""
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from merlin_lite._sources.parquet.page_decoder.words import pointer_to
+
+_INT8, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_LANES = ir.VectorType(_INT32, 8)
+_NUMBER, _PAIR = types.int64, types.UniTuple(types.int64, 2)
+_IN_ORDER = _LANES(list(range(8)))
+
+
+def _in_lanes(builder, items):
+    vector = _LANES(ir.Undefined)
+    for lane, item in enumerate(items):
+        vector = builder.insert_element(vector, item, _INT32(lane))
+    return vector
+
+
+def _repeated(builder, number):
+    return _in_lanes(builder, [builder.trunc(number, _INT32)] * 8)
+
+
+def _call(builder, name, *vectors):
+    kind = ir.FunctionType(_LANES, [_LANES] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), vectors)
+
+
+def _in_all(builder, comparison, one, other):
+    holds = builder.bitcast(builder.icmp_unsigned(comparison, one, other), _INT8)
+    return builder.icmp_unsigned("==", holds, _INT8(255))
+
+
+def _unpacked(context, builder, page, position, bits):
+    starts = builder.mul(_repeated(builder, bits), _IN_ORDER)
+    firsts = builder.lshr(starts, _LANES([5] * 8))
+
+    def words(skipped):
+        """The word in which each index starts, or the next."""
+        at = builder.add(position, _INT64(skipped))
+        loaded = builder.load(pointer_to(context, builder, page, at, 32, _LANES), align=1)
+        if "+avx2" in context.codegen().magic_tuple()[2]:
+            return _call(builder, "llvm.x86.avx2.permd", loaded, firsts)
+        places = (builder.extract_element(firsts, _INT32(lane)) for lane in range(8))
+        return _in_lanes(builder, [builder.extract_element(loaded, place) for place in places])
+
+    mask = _repeated(builder, builder.sub(builder.shl(_INT64(1), bits), _INT64(1)))
+    return builder.and_(_call(builder, "llvm.fshr.v8i32", words(4), words(0), starts), mask)
+
+
+def _eight_looker(width):
+    entry = ir.IntType(8 * width)
+
+    def look_up_eight(_context, page, position, bits, dictionary, entries, values, out):
+        """Write the entries of eight indices of so many `bits`, if all are below `entries`."""
+
+        def generate(context, builder, _signature, arguments):
+            page, position, bits, dictionary, entries, values, out = arguments
+            indices = _unpacked(context, builder, page, position, bits)
+
+            def copy(lane, kind, size):
+                index = builder.zext(builder.extract_element(indices, _INT32(lane)), _INT64)
+                start, to = (
+                    builder.mul(index, _INT64(width)),
+                    builder.add(out, _INT64(lane * width)),
+                )
+                value = builder.load(
+                    pointer_to(context, builder, dictionary, start, size, kind), align=1
+                )
+                builder.store(value, pointer_to(context, builder, values, to, size, kind), align=1)
+
+            is_sound = _in_all(builder, "<", indices, _repeated(builder, entries))
+            with builder.if_then(is_sound, likely=True):
+                # Writers number values as they first meet them, so distinct ones count up.
+                first = builder.shuffle_vector(indices, indices, _LANES([0] * 8))
+                counts_up = _in_all(builder, "==", indices, builder.add(first, _IN_ORDER))
+                with builder.if_else(counts_up) as (together, apart):
+                    with together:
+                        copy(0, ir.VectorType(entry, 8), 8 * width)
+                    with apart:
+                        for lane in range(8):
+                            copy(lane, entry, width)
+            return is_sound
+
+        return types.boolean(_PAIR, _NUMBER, _NUMBER, _PAIR, _NUMBER, _PAIR, _NUMBER), generate
+
+    return intrinsic(look_up_eight)
+
+
+look_up_eight4, look_up_eight8 = _eight_looker(4), _eight_looker(8)

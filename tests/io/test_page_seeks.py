@@ -1,0 +1,205 @@
+"""The page decoder starts at any row, goes on from there, and reads little else."""
+
+import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from merlin_lite import Dataset, Hash
+from merlin_lite._columns.flatten import flatten
+from merlin_lite._sources.kept import Memo
+from merlin_lite._sources.parquet import thrift
+from merlin_lite._sources.parquet.page_decoder import requests
+from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
+from merlin_lite._storage.remote_file import RemoteFile
+from merlin_lite.backends.host.backend import HostBackend
+from tests.io.random_pages import KINDS, random_column, random_conversions, random_options
+from tests.io.test_page_decoder import by_duckdb, by_polars
+
+
+class Pages:
+    """Reads a file of one row group, and compares with the table that it was made from."""
+
+    def __init__(self, path, table, **options):
+        data = Dataset(path, **options)._data
+        self.table, self.fields = table, data.fields(table.column_names, ())
+        self.decode = PageDecoder(data.source, data.source.row_group, HostBackend(), 1 << 20)
+
+    def read(self, start, stop, memo=None):
+        columns = self.decode(0, range(start, stop), self.fields, Memo() if memo is None else memo)
+        for field, column in zip(self.fields, columns, strict=True):
+            expected = flatten(self.table[field.name][start:stop], field)
+            assert column, field.name
+            assert column.values.dtype == expected.values.dtype
+            assert column.values.tobytes() == expected.values.tobytes(), (field.name, start, stop)
+            assert np.array_equal(column.offsets, expected.offsets), (field.name, start, stop)
+
+    def read_at_random(self, rng):
+        rows, lanes = len(self.table), [[0, Memo()] for _ in range(3)]
+        for lane in rng.integers(0, 3, 14):
+            start, memo = lanes[lane]
+            if start == rows or rng.random() < 0.3:
+                start, memo = int(rng.integers(rows)), Memo()
+            elif rng.random() < 0.3:
+                start = int(rng.integers(start, rows))
+            stop = min(rows, start + int(rng.geometric(rng.choice([1, 0.1, min(1, 3 / rows)]))))
+            memo.room = int(rng.choice([0, 5000, 1 << 30]))
+            self.read(start, stop, memo)
+            lanes[lane] = stop, memo
+
+
+@pytest.fixture
+def upload():
+    store = fsspec.filesystem("memory")
+
+    def copy(path):
+        store.pipe("/seeks/a.parquet", path.read_bytes())
+        return "memory://seeks/a.parquet"
+
+    yield copy
+    store.store.pop("/seeks/a.parquet", None)
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    sizes, fill = [], RemoteFile._fill
+    monkeypatch.setattr(RemoteFile, "_fill", lambda *a: sizes.append(len(a[2])) or fill(*a))
+    return sizes
+
+
+@pytest.fixture
+def inflated(monkeypatch):
+    sizes, inflate = [], requests.inflate
+    monkeypatch.setattr(requests, "inflate", lambda *a: sizes.append(a[2]) or inflate(*a))
+    return sizes
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(24), *(pytest.param(i, marks=pytest.mark.slow) for i in range(24, 100))]
+)
+def test_any_rows_by_many_cursors(tmp_path, upload, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "a.parquet"
+    rows, names = int(rng.choice([2, 70, 500, 5000])), rng.choice(list(KINDS), 6, False).tolist()
+    fields, arrays = zip(*(random_column(rng, name, rows) for name in names), strict=True)
+    table = pa.Table.from_arrays(list(arrays), schema=pa.schema(fields))
+    pq.write_table(table, path, **random_options(rng, table.schema))
+    place = upload(path) if seed % 3 == 0 else path
+    Pages(place, table, **random_conversions(rng, names)).read_at_random(rng)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("write", [by_polars, by_duckdb])
+def test_any_rows_of_other_writers(tmp_path, upload, write, seed):
+    rng, path = np.random.default_rng(seed), tmp_path / "a.parquet"
+    names = ["bool", "int8", "int32", "int64", "float32", "string"]
+    table = pa.table({name: random_column(rng, name, 5000)[1] for name in names})
+    write(table, path)
+    Pages(path if seed else upload(path), table, **random_conversions(rng, names)).read_at_random(
+        rng
+    )
+
+
+def page(levels, values):
+    """Of required int32 in required lists, with a run for each repetition level."""
+    streams = [b"".join(bytes([2, level]) for level in levels), bytes([2 * len(levels), 1])]
+    body = b"".join(len(own).to_bytes(4, "little") + own for own in streams)
+    body += np.int32(values).tobytes()
+
+    def fields(*numbers):
+        return b"".join(thrift.integer(i + 1, n, thrift.INT32) for i, n in enumerate(numbers))
+
+    return (
+        fields(0, len(body), len(body))
+        + thrift.struct(5, fields(len(levels), 0, 3, 3))
+        + b"\0"
+        + body
+    )
+
+
+def test_a_row_may_span_pages(tmp_path):
+    path, kind = tmp_path / "a.parquet", pa.list_(pa.field("element", pa.int32(), False))
+    table = pa.table([[[1], [2, 3, 4, 5, 6], [7], [8, 9]]], pa.schema([pa.field("x", kind, False)]))
+    pages = (
+        page([0, 0, 1], [1, 2, 3])
+        + page([1, 1], [4, 5])
+        + page([1, 0, 0], [6, 7, 8])
+        + page([1], [9])
+    )
+    pq.write_table(table, path, compression="none", use_dictionary=False)
+    footer = path.read_bytes()[-8 - pq.read_metadata(path).serialized_size : -8]
+    size = thrift.find(footer, [thrift.path(4, 0, 1, 0, 3, 7)])
+    footer = footer[: size.starts[0]] + thrift.integer(1, len(pages))[2:] + footer[size.stops[0] :]
+    path.write_bytes(b"PAR1" + pages + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    assert pq.read_table(path) == table
+    for start in range(4):
+        pages, memo = Pages(path, table), Memo()
+        for row in range(start, 4):
+            pages.read(row, row + 1, memo)
+        pages.read(start, 4)
+
+
+ROWS = 60_000
+
+
+def written(folder, **options):
+    rng = np.random.default_rng(0)
+    items = pa.ListArray.from_arrays(np.arange(ROWS + 1) * 2, rng.integers(0, 2**40, 2 * ROWS))
+    table = pa.table({"flat": rng.random(ROWS), "list": items})
+    options = {"compression": "zstd", "use_dictionary": False, "data_page_size": 8000} | options
+    pq.write_table(table, folder / "a.parquet", write_batch_size=100, **options)
+    return folder / "a.parquet", table
+
+
+@pytest.mark.parametrize(("column", "has_index"), [("flat", False), ("list", True)])
+def test_pages_before_the_first_row_are_not_decompressed(tmp_path, inflated, column, has_index):
+    path, table = written(tmp_path, write_page_index=has_index, data_page_version="1.0")
+    Pages(path, table.select([column])).read(ROWS - 10, ROWS)
+    assert len(inflated) == 1
+
+
+def test_pages_of_lists_are_counted_once(tmp_path, inflated):
+    path, table = written(tmp_path, data_page_version="1.0")
+    pages = Pages(path, table.select(["list"]))
+    pages.read(ROWS - 10, ROWS)
+    counted = len(inflated)
+    pages.read(ROWS // 2 + 3000, ROWS // 2 + 3010)
+    assert 0 < len(inflated) - counted < counted / 12
+
+
+@pytest.mark.parametrize("room", [0, 1 << 30])
+def test_lanes_fetch_and_decompress_each_page_about_once(tmp_path, upload, fetched, inflated, room):
+    path, table = written(tmp_path, write_page_index=True)
+    pages, memos, share = Pages(upload(path), table), [Memo() for _ in range(4)], ROWS // 4
+    fetched.clear()
+    for step in range(0, share, 500):
+        for lane in 3, 2, 1, 0:
+            memos[lane].room = room
+            pages.read(lane * share + step, lane * share + step + 500, memos[lane])
+    assert sum(inflated) < 1.1 * pq.read_metadata(path).row_group(0).total_byte_size
+    assert sum(fetched) < 1.15 * path.stat().st_size
+    assert not room or len(fetched) <= 4 * 5  # for each lane: two indexes, two columns and a rest
+
+
+def test_lanes_share_a_dictionary(tmp_path, monkeypatch):
+    table = pa.table({"x": ["b", "a", "c"] * 500})
+    pq.write_table(table, tmp_path / "a.parquet")
+    pages = Pages(tmp_path, table, encode={"x": Hash(99)})
+    seen, encode, memos = [], Hash._encode, [Memo(), Memo()]
+    monkeypatch.setattr(Hash, "_encode", lambda *a: seen.append(len(a[1])) or encode(*a))
+    for start, memo in zip([0, 700], memos, strict=True):
+        pages.read(start, start + 100, memo)
+    assert seen == [3, 100, 100]  # the last two are for the comparison
+
+
+def test_a_wrong_offset_index_leaves_the_column_to_arrow(tmp_path):
+    path, table = written(tmp_path, write_page_index=True)
+    data = bytearray(path.read_bytes())
+    index = int(Dataset(path)._data.source.row_group(0).cached.chunks.table["index"][0, 0])
+    rows = thrift.find(bytes(data[index:]), [thrift.path(1, 0, 3)])
+    data[index + rows.starts[5]] ^= 2
+    path.write_bytes(data)
+    pages, row = Pages(path, table), int(rows.numbers[5]) + 50
+    flat, lists = pages.decode(0, range(row, row + 9), pages.fields, Memo())
+    assert flat is None
+    assert lists is not None
