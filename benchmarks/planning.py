@@ -11,12 +11,14 @@ import numpy as np
 from benchmarks.command import Record, new_parser, report
 from benchmarks.isolation import MIB, ResidentMemory, in_fresh_process
 from benchmarks.tables import ROW_GROUP
-from merlin_lite.plan.budget import Weights, fit_budget
-from merlin_lite.plan.order import Order, Shuffle
+from merlin_lite.plan.budget import WINDOWS_PER_LIMIT, Weights, default_window, fit_budget
+from merlin_lite.plan.order import Order
 from merlin_lite.plan.schedule import Schedule
-from merlin_lite.plan.spans import Spans, running_total
+from merlin_lite.plan.shuffle import Shuffle, lanes_per_rank
+from merlin_lite.plan.spans import running_total
+from merlin_lite.plan.sweeps import Sweep
 
-BATCH_SIZE = 8_192
+BATCH_SIZE, LIMIT = 8_192, 2048 * MIB
 FORMATS = {
     "row_groups": ",",
     "ranks": ",",
@@ -37,16 +39,17 @@ def measure(row_groups: int, ranks: int, rank: int) -> Record:
 
     started = time.perf_counter()
     weights = Weights(piece_rows, piece_bytes)
-    window = weights.default_window()
-    budget = fit_budget(weights, weights, 2048 * MIB, window, BATCH_SIZE)
-    order = Order(piece_rows, in_memory=False, shuffle=Shuffle(0, 0, window, ranks))
-    everything = Spans.between(0, order.rows)
-    schedule = Schedule(everything, ranks, BATCH_SIZE, drop_last=False, even_steps=True)
+    rows = int(piece_rows.sum())
+    window = default_window(weights, rows // ranks, LIMIT // WINDOWS_PER_LIMIT)
+    lanes = lanes_per_rank(rows, ranks, window, BATCH_SIZE, seeks_freely=False)
+    budget = fit_budget(weights, weights, LIMIT, window, BATCH_SIZE, lanes)
+    order = Order([Sweep(rows)], Shuffle(0, 0, lanes * ranks, window // lanes, ranks))
+    schedule = Schedule(order.positions(ranks), ranks, BATCH_SIZE, drop_last=False, even_steps=True)
     edges = running_total(piece_rows)
-    loads = order.windows(schedule.share(rank, step=0), budget.load_rows)
-    parts = [order.deal.at(load.places).split(edges) for load in loads]
+    (whole,) = order.of_share(schedule.share(rank, step=0))
+    parts = [load.rows.split(edges) for load in whole.split(budget.load_rows)]
     planned = time.perf_counter()
-    schedule.remaining(len(schedule.batches(rank)) // 2)
+    schedule.leg(len(schedule.batches(rank)) // 2).remaining(schedule.positions)
     saved = time.perf_counter()
 
     share = schedule.batches(rank).rows

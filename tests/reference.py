@@ -1,6 +1,9 @@
 """The order and the batches in plain Python, row by row, as the manual defines them."""
 
+import functools
 import hashlib
+import itertools
+import math
 
 MASK64, MASK32 = 2**64 - 1, 2**32 - 1
 GOLDEN = 0x9E3779B97F4A7C15
@@ -40,20 +43,22 @@ def permute(value, size, key):
 def gathered(at_hand, plan):
     """The rows that a `GatherPlan` makes of those at hand."""
     rows = {}
-    for lane in plan.lanes:
-        for position, place in zip(lane.wanted, lane.into, strict=True):
-            first = position - position % lane.window
-            window = lane.slots[first : first + lane.window]
-            key = mix64(lane.key + (lane.origin + first) * GOLDEN)
-            within = permute(position - first, len(window), key) if len(window) > 1 else 0
-            assert place not in rows
-            rows[place] = at_hand[window[within]]
+    for first_slot, slots, first, wanted, into, step, size, origin in plan.lanes.tolist():
+        own = at_hand[first_slot : first_slot + slots]
+        for turn, position in enumerate(range(first, first + wanted)):
+            assert into + turn * step not in rows
+            rows[into + turn * step] = row_of_windows(own, position, size, plan.key, origin)
     return [rows[place] for place in range(len(rows))]
 
 
-def shuffled(units, key):
-    ranked = sorted(enumerate(units, 1), key=lambda pair: mix64(key + pair[0] * GOLDEN))
-    return [row for _, unit in ranked for row in unit]
+def row_of_windows(rows, position, size, key, origin):
+    start = position - position % size
+    window, key = rows[start : start + size], mix64(key + (origin + start) * GOLDEN)
+    return window[permute(position - start, len(window), key) if len(window) > 1 else 0]
+
+
+def random_word(key, counter):
+    return mix64(key + (counter + 1) * GOLDEN)
 
 
 def in_runs(rows, size):
@@ -69,29 +74,68 @@ def shares(rows, world):
     return in_sizes(rows, [len(rows[rank::world]) for rank in range(world)])
 
 
-def shuffled_shares(row_groups, world, seed, epoch, window, *, in_memory=False, cache=False):
-    """Each rank's rows, in the order in which it delivers them."""
-    rows = list(range(sum(row_groups)))
-    units = [unit for unit in in_sizes(rows, row_groups) if unit]
-    if in_memory:
-        units = in_runs(rows, max(1, min(window, len(rows) // world) // 256))
-    key = key_of("cached deal", seed) if cache else key_of("deal", seed, epoch)
-    deal = shuffled(units, key)
-    if rows and (world > 1 or (len(units) == 1 and len(rows) > window)):
-        turn = key_of("turn", key) % len(rows)
-        deal = deal[turn:] + deal[:turn]
+def sweep_rows(rows, sweeps, number, key):
+    """Each block of rows gives one to each sweep."""
+    taken = []
+    for place, block in enumerate(in_runs(range(rows), sweeps)):
+        turn = random_word(key, place) // 2 if len(block) == sweeps else 0
+        taken += block[(number + turn) % sweeps :][:1]
+    return taken
 
-    result, position = [], 0
-    for share in shares(deal, world):
-        if cache:
-            blocks = in_runs(share, max(1, min(window, len(share)) // 256))
-            share = shuffled(blocks, key_of("blocks", seed, epoch, position))
-        result.append([])
-        for run in in_runs(share, window):
-            key = mix64(key_of("rows", seed, epoch) + position * GOLDEN)
-            result[-1] += [run[permute(i, len(run), key)] for i in range(len(run))]
-            position += len(run)
-    return result
+
+def in_lanes(rows, lanes, window, moves, key, least_run):
+    """One sweep's rows in their order. `key` gives the key for a purpose."""
+    sizes = [len(rows[lane::lanes]) for lane in range(lanes)]
+    stride = next(s for s in itertools.count(lanes * 382 // 1000 + 1) if math.gcd(s, lanes) == 1)
+    shift = key("stretches") if moves else 0
+    along_table = sorted(range(lanes), key=lambda lane: (lane * stride + shift) % lanes)
+    stretches = dict(zip(along_table, in_sizes(rows, [sizes[n] for n in along_table]), strict=True))
+
+    runs, given = max(1, min(sizes) // max(window, least_run)), []
+    for lane, size in enumerate(sizes):
+        turn = random_word(key("turns"), lane) // 2 % size if size > window else 0
+        turned = stretches[lane][turn:] + stretches[lane][:turn]
+        order = sorted(range(runs), key=lambda run: random_word(key("runs"), lane * runs + run))
+        read = [
+            row for run in order for row in turned[size * run // runs : size * (run + 1) // runs]
+        ]
+        origin = sum(sizes[:lane])
+        given.append([row_of_windows(read, i, window, key("rows"), origin) for i in range(size)])
+    return [given[position % lanes][position // lanes] for position in range(len(rows))]
+
+
+def shuffled(rows, seed, epoch, lanes, window, *, sweeps=1, moves=False, least_run=2**21):
+    """The epoch's order, for so many lanes in all and the window of one."""
+    order = []
+    for number in range(sweeps):
+        own = sweep_rows(rows, sweeps, number, key_of("sweeps", seed, epoch, 0))
+        key = functools.partial(lambda n, purpose: key_of(purpose, seed, epoch, n), number)
+        order += in_lanes(own, lanes, window, moves, key, least_run)
+    return order
+
+
+def shuffled_shares(
+    rows, world, seed, epoch, window, batch_size, *, in_memory=False, cache=False, sweeps=1
+):
+    """Each rank's rows, in the order in which it delivers them, where `lanes` is not given."""
+    window = max(1, min(window, -(-rows // world)))
+    most = min(max(batch_size, 16), 256) if in_memory or cache else 16
+    lanes = max(1, min(most, window // 2, rows // world // 64))
+    lanes = 1 if world == 1 and window >= rows else lanes
+    options = {"sweeps": sweeps, "moves": not cache}
+    order = shuffled(rows, seed, epoch, lanes * world, -(-window // lanes), **options)
+    return [order[rank::world] for rank in range(world)]
+
+
+def global_steps(order, size, drop_last=False):
+    """The rows of all ranks in each step, where `lanes` is given."""
+    steps = in_runs(order, size)
+    if drop_last:
+        return steps[: len(order) // size]
+    if len(steps) > 1 and 2 * len(steps[-1]) < size:
+        rest = steps[-2] + steps[-1]
+        steps[-2:] = in_runs(rest, (len(rest) + 1) // 2)
+    return steps
 
 
 def batches(shares, size, drop_last=False, even_steps=True):

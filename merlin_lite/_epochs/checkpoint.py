@@ -10,13 +10,14 @@ from merlin_lite._errors import CheckpointError
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._sources.tables.snapshot import Version
-from merlin_lite.plan.order import Shuffle
-from merlin_lite.plan.passes import Position
-from merlin_lite.plan.spans import Spans
+from merlin_lite.plan.passes import Format1, Position, Remaining
+from merlin_lite.plan.schedule import Leg
+from merlin_lite.plan.shuffle import Shuffle
 
 _FORMAT = "merlin_lite.Loader"
 _VERSION = 2
-_ORDER = "seed", "window", "world", "share_seed"
+_ORDER = "seed", "lanes", "window", "world", "sweeps", "moves"
+_FORMAT_1_ORDER = "seed", "window", "world", "share_seed"
 
 
 def save(
@@ -34,7 +35,7 @@ def save(
         "seed": settings.seed,
         "epoch": position.epoch,
         "order": shuffle and [getattr(shuffle, name) for name in _ORDER],
-        "remaining": None if remaining is None else [list(pair) for pair in remaining],
+        "remaining": remaining and json.loads(json.dumps([remaining.format_1, *remaining.legs])),
     }
     return state | {"checksum": _checksum(state)}
 
@@ -73,9 +74,12 @@ def load(state: Any, contents: Contents, settings: Settings) -> Position:
             f"with set_epoch({state['epoch']})."
         )
     order, remaining = state["order"], state["remaining"]
+    if remaining:
+        old, *legs = remaining
+        remaining = Remaining(tuple(Leg(*leg) for leg in legs), old and Format1(*old))
     return Position(
         state["epoch"],
-        None if remaining is None else Spans.from_ranges(remaining),
+        remaining,
         order and Shuffle(epoch=state["epoch"], **dict(zip(_ORDER, order, strict=True))),
     )
 
@@ -85,8 +89,10 @@ def _migrated(state: Mapping[str, Any], contents: Contents) -> dict[str, Any]:
     data = state["fingerprint"]
     if data == contents.repeated(contents.source.format_1_fingerprint()):
         data = contents.fingerprint
-    order = state["order"] and [state["order"][name] for name in _ORDER]
-    return {**state, "fingerprint": [data, contents.encoding, None], "order": order}
+    order = state["order"] and [state["order"][name] for name in _FORMAT_1_ORDER]
+    remaining = None if state["remaining"] is None else [[state["remaining"], order]]
+    fingerprint = [data, contents.encoding, None]
+    return {**state, "fingerprint": fingerprint, "order": None, "remaining": remaining}
 
 
 def _worker() -> str | None:

@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Any, NamedTuple, Self
 
 from merlin_lite._epochs.passes import Pass
@@ -17,7 +16,6 @@ from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.feed import Feed, RawBatch, Retained
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite.plan.passes import Position
-from merlin_lite.plan.spans import Spans
 
 # A forked child must not free what its parent put on a GPU: that would call into CUDA.
 _inherited: list[object] = []
@@ -73,7 +71,7 @@ class Engine(Watched):
         del feed  # which closes it, before the new one needs its memory
         threads = max(1, default_threads(self.contents.source.is_remote) // share.stride)
         # The batch size may have been assigned since this pass's iterator was made.
-        settings = replace(self.settings, batch_size=pass_.batches.size)
+        settings = replace(self.settings, batch_size=pass_.batches.size, is_global=False)
         return Feed(self.contents, settings, self.retained, pass_, settings.threads or threads)
 
 
@@ -167,7 +165,7 @@ class BatchIterator:
         """From which this worker, of as many as now, would go on with its own next batch."""
         pass_ = self._begun()
         if not self._steps:
-            return Position(pass_.start.epoch, Spans([], []), pass_.order.shuffle)
+            return pass_.position_at_end()
         return pass_.position_after(self._steps[0] - self._share.first)
 
     def _begun(self) -> Pass:
@@ -205,8 +203,8 @@ class BatchIterator:
         engine, share, running = self.engine, self._share, self._running
         if running is None or running[0].pool.closed:
             feed = engine.feed_for(pass_, self._steps[0], share)
-            batches = feed.batches(self._steps[0], engine.progress.likely_after(pass_, share))
-            running = self._running = feed, islice(batches, 0, None, share.stride)
+            likely_next = engine.progress.likely_after(pass_, share)
+            running = self._running = feed, feed.batches(self._steps[0], share.stride, likely_next)
         raw = next(running[1], None)
         if raw is None:
             raise RuntimeError(

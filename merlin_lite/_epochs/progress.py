@@ -2,9 +2,11 @@
 
 import logging
 import warnings
+from dataclasses import replace
 
 from merlin_lite._arguments import whole_number
 from merlin_lite._epochs.accelerate import refuse_if_called_by_accelerate
+from merlin_lite._epochs.format_1 import sweeps_left
 from merlin_lite._epochs.passes import Pass
 from merlin_lite._epochs.position import PositionOwner
 from merlin_lite._epochs.roll_call import (
@@ -17,11 +19,14 @@ from merlin_lite._epochs.world import PROCESS_GROUP, environment_world, process_
 from merlin_lite._errors import CheckpointError
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.settings import Settings
-from merlin_lite._sources.memory import MemorySource
-from merlin_lite.plan.order import Order, Shuffle
+from merlin_lite._pipeline.shuffling import choose_shuffle, window_rows
+from merlin_lite.plan.global_steps import GlobalSchedule
+from merlin_lite.plan.order import Order
 from merlin_lite.plan.passes import Position, World
 from merlin_lite.plan.schedule import Schedule
+from merlin_lite.plan.shuffle import Shuffle
 from merlin_lite.plan.spans import Spans
+from merlin_lite.plan.sweeps import plan_sweeps
 
 _log = logging.getLogger("merlin_lite")
 
@@ -50,28 +55,15 @@ class Progress:
         return self._settings.world or process_group_world() or inherited or environment_world()
 
     def window(self) -> int:
-        window, contents = self._settings.window, self._contents
-        if window is None:
-            window = contents.weights.default_window()
-        # Longer windows all mean the same, and this one fits a kernel's integers.
-        return max(1, contents.rows) if window == "all" else min(window, 2**40)
+        return window_rows(self._contents, self._settings, self.world().size)
 
-    def whole_epoch(self, world: World) -> Schedule:
-        rows = self._contents.rows
-        schedule = self._schedule(Spans.between(0, rows), world)
-        if schedule.surplus:
-            cause = "" if rows < world.size else " with batch_size=1"
-            raise ValueError(
-                f"{rows:,} rows cannot give {world.size} ranks equal numbers of steps{cause}, and "
-                "unequal ones hang DDP. Pass drop_last=True to leave the odd rows out, or "
-                "even_steps=False if your loop copes with unequal steps."
-            )
-        return schedule
+    def whole_epoch(self, world: World) -> Pass:
+        """A pass with the sizes of any that is not resumed."""
+        return self._plan(Position(0), world, seed=0)
 
     def steps(self) -> int:
         """This rank's, in a whole epoch."""
-        world = self.world()
-        return len(self.whole_epoch(world).batches(world.rank))
+        return len(self.whole_epoch(self.world()).batches)
 
     def set_epoch(self, epoch: int) -> None:
         refuse_if_called_by_accelerate()
@@ -122,16 +114,17 @@ class Progress:
     def facts(self, pass_: Pass) -> Facts:
         """All that the ranks must agree on for a pass to give each row once."""
         contents, settings, shuffle = self._contents, self._settings, pass_.order.shuffle
-        left = pass_.schedule.positions
+        window = shuffle and shuffle.window * shuffle.lanes // (shuffle.world or 1)
         return {
             "files": f"{contents.rows:,} rows with fingerprint {contents.fingerprint}",
             "shuffle": settings.shuffle,
             "seed": shuffle and shuffle.seed,
-            "shuffle_window": shuffle and shuffle.window,
-            "cache, and its seed": shuffle and shuffle.share_seed,
-            "epoch": shuffle and shuffle.epoch,
-            "rows left in the epoch": left.total,
-            "batch_size": settings.batch_size,
+            "shuffle_window, or the memory_limit that it follows from": window,
+            "lanes and sweeps": shuffle and [shuffle.lanes, shuffle.world is None, shuffle.sweeps],
+            "cache": shuffle and shuffle.world and not shuffle.moves,
+            "epoch": pass_.start.epoch if shuffle or contents.source.changes_with_epoch else None,
+            "rows left in the epoch": pass_.schedule.rows,
+            "batch_size": pass_.schedule.batch_size,
             "drop_last": settings.drop_last,
             "even_steps": settings.even_steps,
             "global_size": pass_.schedule.world,
@@ -146,40 +139,65 @@ class Progress:
             or (settings.shuffle and settings.seed_fn)
         ):
             return None
-        if not (self._is_told_epochs or start.epoch) or pass_.batches.size != settings.batch_size:
+        if not (self._is_told_epochs or start.epoch):
             return None
-        return self._plan(Position(start.epoch + 1), World(pass_.rank, pass_.schedule.world))
+        likely = self._plan(Position(start.epoch + 1), World(pass_.rank, pass_.schedule.world))
+        return likely if likely.batches == pass_.batches else None
 
-    def _plan(self, start: Position, world: World) -> Pass:
-        if start.remaining is None:
-            schedule = self.whole_epoch(world)
-            shuffle = self._shuffle(start.epoch, world)
-        else:
-            schedule, shuffle = self._schedule(start.remaining, world), start.shuffle
-        source = self._contents.source
-        order = Order(source.piece_rows, isinstance(source, MemorySource), shuffle)
+    def _plan(self, start: Position, world: World, seed: int | None = None) -> Pass:
+        order = self._order(start, world, seed)
+        left = start.remaining.positions(order) if start.remaining else order.positions(world.size)
+        schedule = self._schedule(left, order.shuffle, world.size)
+        if schedule.surplus and start.remaining is None:
+            cause = "" if schedule.rows < world.size else " with batch_size=1"
+            raise ValueError(
+                f"{schedule.rows:,} rows cannot give {world.size} ranks equal numbers of "
+                f"steps{cause}, and unequal ones hang DDP. Pass drop_last=True to leave the odd "
+                "rows out, or even_steps=False if your loop copes with unequal steps."
+            )
         return Pass(start, order, schedule, world.rank, schedule.batches(world.rank))
 
-    def _schedule(self, positions: Spans, world: World) -> Schedule:
-        s = self._settings
-        return Schedule(positions, world.size, s.batch_size, s.drop_last, s.even_steps)
-
-    def _shuffle(self, epoch: int, world: World) -> Shuffle | None:
-        settings = self._settings
+    def _order(self, start: Position, world: World, seed: int | None) -> Order:
+        contents, settings, epoch = self._contents, self._settings, start.epoch
         if not settings.shuffle:
-            return None
-        seed = settings.seed
-        if settings.seed_fn is not None:
-            # Once per epoch, so that a second look on one rank does not draw another.
-            if self._drawn_seed is None or self._drawn_seed[0] != epoch:
-                self._drawn_seed = epoch, whole_number("What seed_fn returns", settings.seed_fn())
-            seed = self._drawn_seed[1]
-        share_seed = settings.seed if settings.cache else None
-        return Shuffle(seed, epoch, self.window(), world.size, share_seed)
+            return Order(plan_sweeps(contents.rows, 1, contents.repeats, 0, epoch), None)
+        old = start.remaining and start.remaining.format_1
+        if (shuffle := start.shuffle) is None:
+            settings = replace(settings, cache=False, sweeps=1) if old else settings
+            seed = self._seed(epoch) if seed is None else seed
+            shuffle = choose_shuffle(contents, settings, seed, epoch, world.size)
+        if old:
+            return Order(sweeps_left(old, contents.source, epoch, contents.repeats), shuffle)
+        sweeps = plan_sweeps(contents.rows, shuffle.sweeps, contents.repeats, shuffle.seed, epoch)
+        return Order(sweeps, shuffle)
+
+    def _schedule(
+        self, left: Spans, shuffle: Shuffle | None, world: int
+    ) -> Schedule | GlobalSchedule:
+        settings, size = self._settings, self._settings.batch_size
+        if settings.is_global and size < world:
+            raise ValueError(
+                f"global_batch_size={size} has no row for some of the {world} ranks. Raise it."
+            )
+        rules = settings.drop_last, settings.even_steps
+        if shuffle is None or shuffle.world is not None:
+            return Schedule(left, world, settings.rank_batch_size(world), *rules)
+        positions = next((range(*span) for span in left), range(0))
+        size *= 1 if settings.is_global else world
+        return GlobalSchedule(positions, shuffle.lanes, world, size, *rules)
+
+    def _seed(self, epoch: int) -> int:
+        seed_fn = self._settings.seed_fn
+        if seed_fn is None:
+            return self._settings.seed
+        # Once per epoch, so that a second look on one rank does not draw another.
+        if self._drawn_seed is None or self._drawn_seed[0] != epoch:
+            self._drawn_seed = epoch, whole_number("What seed_fn returns", seed_fn())
+        return self._drawn_seed[1]
 
     def _refuse_losing_rows(self, pass_: Pass) -> None:
         schedule, epoch = pass_.schedule, pass_.start.epoch
-        rows, world = schedule.positions.total, schedule.world
+        rows, world = schedule.rows, schedule.world
         if schedule.surplus:
             raise CheckpointError(
                 f"The {rows:,} rows left in epoch {epoch} cannot give {world} ranks equal numbers "
@@ -189,7 +207,7 @@ class Progress:
         if rows and pass_.start.remaining is None and not len(schedule.batches(0)):
             raise ValueError(
                 f"This epoch has no batches: {rows:,} rows are too few for {world} rank(s) with "
-                f"batch_size={schedule.batch_size:,} and drop_last=True. Lower batch_size, or "
+                f"batch_size={pass_.batches.size:,} and drop_last=True. Lower batch_size, or "
                 "pass drop_last=False."
             )
 

@@ -81,10 +81,10 @@ class Pool(Watched):
         self.watch()
 
     def submit(
-        self, work: Callable[[], Result], needs: Iterable[Task[Any]], priority: tuple[int, int]
+        self, work: Callable[[], Result], needs: Iterable[Task[Any]], priority: int
     ) -> Task[Result]:
         """Run `work` after `needs`, lowest priority first. It inherits their first error."""
-        task = Task(work, (*priority, next(self._numbers)))
+        task = Task(work, (priority, next(self._numbers)))
         with self._lock:
             self._resting = False
             self._unsuccessful.add(task)

@@ -1,58 +1,68 @@
 """Decoded rows that stay on the device."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-
-import numpy as np
+from typing import cast
 
 from merlin_lite._parallel.task_pool import Task
+from merlin_lite._pipeline.mixing import renumbered
 from merlin_lite._pipeline.resources import PassResources, Supply
 from merlin_lite._pipeline.slabs import SlabQueue, Supplier, plan_slabs
 from merlin_lite.backends.layout import Column
 from merlin_lite.plan.gather import ROW_BITS
+from merlin_lite.plan.loads import InOrder, Load, Shuffled
+from merlin_lite.plan.passes import PassPlan
+from merlin_lite.plan.schedule import share_edges
 from merlin_lite.plan.slabs import Step
 from merlin_lite.plan.spans import Integers, Spans, running_total
+
+# At a time, which bounds the arrays that shared lanes are planned in.
+_PLANNED_ROWS = 1 << 24
 
 
 @dataclass(frozen=True)
 class Cache:
-    places: Spans  # sorted
-    chunk_edges: Integers  # as positions in `places`
+    rows: Spans  # sorted
+    chunk_edges: Integers  # as positions in `rows`
     chunks: list[list[Column]]
 
     @classmethod
     def fill(
-        cls, resources: PassResources, supplier: Supplier, places: Spans, loads: list[Spans]
+        cls, resources: PassResources, supplier: Supplier, rows: Spans, loads: list[InOrder]
     ) -> "Cache":
-        """`loads` are the `places`, in order. Each becomes a slab of one batch, untransformed."""
+        """`loads` are the `rows`, in order. Each becomes a slab of one batch, untransformed."""
         recipe, steps = resources.contents.plain, map(Step.whole, loads)
         planned = plan_slabs(resources, supplier, recipe, steps, deque([Task.finished(None)]))
         slabs = SlabQueue(resources.pool, planned)
         chunks = [[gathered.column for gathered in slab.columns] for slab in slabs]
-        return cls(places, running_total([load.total for load in loads]), chunks)
+        return cls(rows, running_total([load.count for load in loads]), chunks)
 
     @property
     def nbytes(self) -> int:
         return sum(column.nbytes for chunk in self.chunks for column in chunk)
 
-    def holds(self, places: Spans) -> bool:
-        return self.places.find(places) is not None
+    def holds(self, rows: Spans) -> bool:
+        return self.rows.find(rows) is not None
 
-    def supply(self, groups: Sequence[slice], places: Spans) -> Supply:
-        positions = self.places.find(places)
+    def supply(self, groups: list[slice], load: Load, room: Task[None]) -> Supply:
+        positions = self.rows.find(load.rows)
         assert positions is not None
         positions, chunk = positions.split(self.chunk_edges)
-        used, renumbered = np.unique(chunk, return_inverse=True)
-        starts = (renumbered << ROW_BITS) + positions.starts - self.chunk_edges[chunk]
-        chunks = [[Task.finished(self.chunks[i][group]) for i in used.tolist()] for group in groups]
-        return Supply(Spans(starts, positions.lengths), groups, chunks)
+        starts = (chunk << ROW_BITS) + positions.starts - self.chunk_edges[chunk]
+        used, addresses = renumbered(Spans(starts, positions.lengths))
+        chunks = [[Task.finished(self.chunks[i][group]) for i in used] for group in groups]
+        return Supply(addresses, groups, chunks)
 
 
-def cache_loads(places: Spans, rows: int) -> Iterator[Spans]:
-    """Sorted places, in runs that each lie within `rows` consecutive ones."""
-    edges = np.arange(places.starts[0], places.stops[-1] + rows, rows)
-    places, cell = places.split(edges)
-    for first, stop in pairwise([0, *(np.flatnonzero(np.diff(cell)) + 1), len(cell)]):
-        yield Spans(places.starts[first:stop], places.lengths[first:stop])
+def rows_to_cache(pass_: PassPlan) -> Spans:
+    """The same for every epoch, unless the rest of one lies in other ranks' shares."""
+    world, loads = pass_.schedule.world, list(pass_.work(0).loads)
+    edges = share_edges(pass_.order.rows, world)
+    own = Spans.between(*edges[pass_.rank : pass_.rank + 2])
+    if shuffle := pass_.order.shuffle:
+        parts = (part for load in loads for part in load.split(_PLANNED_ROWS))
+        own = Spans.chain([cast(Shuffled, part).stretches for part in parts]).sorted()
+        if shuffle.world is None or (shuffle.world == world and len(loads) == 1):
+            return own
+    needed = Spans.chain([load.rows for load in loads]).sorted()
+    return needed if shuffle or own.find(needed) is None else own

@@ -9,28 +9,46 @@ from merlin_lite._pipeline.resources import PassResources, Supply
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._pipeline.setup import Setup
 from merlin_lite._pipeline.stats import Metered
-from merlin_lite._sources.reading import Chunk, ReadOptions
-from merlin_lite.plan.spans import Spans
+from merlin_lite._sources.reading import Chunk, Reader, ReadOptions
+from merlin_lite._sources.views.selected_reader import SelectedReader
+from merlin_lite.plan.loads import Load
+from merlin_lite.plan.sweeps import Sweep
 
 
 class Decoding:
     def __init__(
-        self, resources: PassResources, deal: Spans, setup: Setup, settings: Settings
+        self, resources: PassResources, epoch: int, setup: Setup, settings: Settings
     ) -> None:
-        self._resources, self._deal, self._groups = resources, deal, setup.decode_groups
-        contents, size = resources.contents, setup.decoding.chunk_bytes
-        long_rows = contents.long_rows(settings.memory_limit)
-        uneven = (long_rows.pieces, long_rows.stored) if long_rows else ((), None)
-        options = ReadOptions(
-            self._groups, size, contents.piece_bytes, settings.decoder, setup.use_cudf, *uneven
+        self._resources, self._epoch, self._groups = resources, epoch, setup.decode_groups
+        contents, budget = resources.contents, setup.decoding
+        self._options = ReadOptions(
+            self._groups,
+            budget.chunk_bytes,
+            contents.piece_bytes,
+            settings.decoder,
+            setup.use_cudf,
+            cursor_bytes=budget.cursor_bytes,
+            decoder_bytes=budget.decoder_bytes,
         )
-        options = replace(options, decoder_bytes=setup.decoding.decoder_bytes)
-        self._reader = contents.source.reader(contents.fields, resources.backend, options)
+        if long_rows := contents.long_rows(settings.memory_limit):
+            self._options = replace(
+                self._options, uneven=long_rows.pieces, density=long_rows.stored
+            )
+        self._current: tuple[Sweep, Reader] | None = None
 
-    def supply(self, places: Spans, room: Task[None]) -> Supply:
-        """Decode the rows at `places`, starting once there is `room` for them."""
-        addresses, tasks = self._reader.read(self._deal.at(places), partial(self._submit, room))
+    def supply(self, load: Load, room: Task[None]) -> Supply:
+        """Decode the load's rows, starting once there is `room` for them."""
+        if self._current is None or self._current[0] is not load.sweep:
+            self._current = load.sweep, self._reader(load.sweep)
+        addresses, tasks = self._current[1].read(load.rows, partial(self._submit, room))
         return Supply(addresses, self._groups, tasks)
+
+    def _reader(self, sweep: Sweep) -> Reader:
+        contents, backend = self._resources.contents, self._resources.backend
+        options = replace(self._options, epoch=self._epoch * contents.repeats + sweep.repeat)
+        if sweep.selection is None:
+            return contents.source.reader(contents.fields, backend, options)
+        return SelectedReader(contents.source, sweep.selection, contents.fields, backend, options)
 
     def _submit(
         self,
@@ -45,4 +63,4 @@ class Decoding:
             columns = decode()
             return Metered(columns, sum(column.nbytes for column in columns), meter)
 
-        return self._resources.submit("gather" if urgent else "decode", work, [room, *after])
+        return self._resources.submit("mix" if urgent else "decode", work, [room, *after])

@@ -1,7 +1,7 @@
 """The running machinery of a pass: threads that keep slabs ready."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -11,28 +11,30 @@ import torch
 
 from merlin_lite._errors import DataError
 from merlin_lite._parallel.finalizing import on_drop
-from merlin_lite._parallel.task_pool import Pool
+from merlin_lite._parallel.task_pool import Pool, Task
 from merlin_lite._pipeline.budgets import fitted_loads
-from merlin_lite._pipeline.cache import Cache, cache_loads
+from merlin_lite._pipeline.cache import Cache, rows_to_cache
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.decoding import Decoding
-from merlin_lite._pipeline.resources import PassResources
+from merlin_lite._pipeline.mixing import mix
+from merlin_lite._pipeline.resources import PassResources, Supply
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._pipeline.setup import choose_setup, group_fields
-from merlin_lite._pipeline.slabs import MemorySlots, SlabQueue, Supplier, free_slots, plan_slabs
+from merlin_lite._pipeline.slabs import MemorySlots, SlabQueue, free_slots, plan_slabs
 from merlin_lite._pipeline.stats import Meter
 from merlin_lite._pipeline.views import array_batches, host_batches, view_batches
+from merlin_lite._sources.memory import MemorySource
 from merlin_lite._transforms.nodes import Tables
 from merlin_lite.backends.devices import open_backend, settle_device
 from merlin_lite.backends.protocol import Handover
 from merlin_lite.plan.budget import Budget
-from merlin_lite.plan.order import Windows
-from merlin_lite.plan.passes import PassPlan
-from merlin_lite.plan.schedule import share_edges
+from merlin_lite.plan.loads import InOrder, Load, Shuffled
+from merlin_lite.plan.passes import PassPlan, Work
 from merlin_lite.plan.slabs import plan_steps
 from merlin_lite.plan.spans import Spans
 
 RawBatch: TypeAlias = tuple[Sequence[Any], Handover | None]
+_Supplying: TypeAlias = Callable[[Load, Task[None]], Supply]
 
 
 @dataclass
@@ -40,7 +42,7 @@ class Retained:
     """What a loader keeps from one pass to the next. A copy starts empty."""
 
     meter: Meter = field(default_factory=Meter)
-    # At most one, under what its places mean and where it lies.
+    # At most one, under where it lies and, if its rows depend on that, its epoch.
     caches: dict[object, Cache] = field(default_factory=dict)
     tables: dict[torch.device, Tables] = field(default_factory=dict)
 
@@ -92,28 +94,37 @@ class Feed:
             and self._device == settle_device(self._settings.device)
         )
 
-    def batches(self, step: int, likely_next: PassPlan | None) -> Iterator[RawBatch]:
-        """The batches from `step` on, of the first pass or of the one that has a head start."""
+    def batches(self, step: int, every: int, likely_next: PassPlan | None) -> Iterator[RawBatch]:
+        """That of `step` and of every so many after it, in the first pass or in the one that has
+        a head start."""
         if self._head_start is None:
-            queue = self._queue(self._pass, step, self._setup.delivery, self._slots)
+            work = self._pass.work(step, every)
+            queue = self._queue(self._pass, work, self._setup.delivery, self._slots)
         else:
             (self._pass, queue), self._head_start = self._head_start, None
+            work = self._pass.work(step)
         try:
-            for batch in self._run(queue, likely_next):
+            for batch in islice(self._run(queue, likely_next), 0, None, work.every):
                 yield batch
-                step += 1
+                step += every
         except DataError:
             del queue
             self._head_start = None
-            yield from self._up_to_fault(step)
+            yield from islice(self._up_to_fault(step), 0, None, every)
             raise
 
-    def _queue(self, pass_: PassPlan, step: int, budget: Budget, slots: MemorySlots) -> SlabQueue:
-        supplier = self._cached(pass_, step) if self._setup.is_cached else self._decoded(pass_)
-        loads = pass_.order.windows(pass_.schedule.share(pass_.rank, step), budget.load_rows)
-        steps = plan_steps(self._fit(loads, pass_.order.deal, budget), pass_.batches.after(step))
-        recipe = self._resources.contents.recipe
-        return SlabQueue(self.pool, plan_slabs(self._resources, supplier, recipe, steps, slots))
+    def _queue(self, pass_: PassPlan, work: Work, budget: Budget, slots: MemorySlots) -> SlabQueue:
+        resources, mixes = self._resources, self._setup.mixes
+        supply = self._cached(pass_) if self._setup.is_cached else self._decoded(pass_)
+
+        def supplier(load: Load, room: Task[None]) -> list[Supply]:
+            if mixes and isinstance(load, Shuffled):
+                return mix(resources, load, supply(load, room), room)
+            return [supply(load, room)]
+
+        steps = plan_steps(self._fit(work.loads, budget), work.batches)
+        recipe, keys = resources.contents.recipe, (self._settings.seed, pass_.start.epoch)
+        return SlabQueue(self.pool, plan_slabs(resources, supplier, recipe, steps, slots, *keys))
 
     def _run(self, queue: SlabQueue, likely_next: PassPlan | None) -> Iterator[RawBatch]:
         meter, waiting_since = self._retained.meter, time.perf_counter()
@@ -129,61 +140,43 @@ class Feed:
 
     def _run_ahead(self, pass_: PassPlan, slabs: int) -> None:
         # Between epochs, people may change a frame or an embedding table in place.
-        if self._resources.tables or (pass_.order.in_memory and not self._setup.is_cached):
+        source, is_cached = self._resources.contents.source, self._setup.is_cached
+        if self._resources.tables or (isinstance(source, MemorySource) and not is_cached):
+            return
+        if is_cached and source.changes_with_epoch:
             return
         if self._head_start is None:
-            self._head_start = pass_, self._queue(pass_, 0, self._setup.delivery, self._slots)
+            queue = self._queue(pass_, pass_.work(0), self._setup.delivery, self._slots)
+            self._head_start = pass_, queue
         self._head_start[1].fill(slabs)
 
     def _up_to_fault(self, step: int) -> Iterator[RawBatch]:
         """The good batches of a load that failed, found by going through it in small steps."""
         size = self._pass.batches.size
-        if self._setup.is_cached or self._setup.decoding.load_rows <= max(size, self._setup.window):
+        if self._setup.is_cached or self._setup.decoding.load_rows <= max(size, self._pass.window):
             return
         budget = replace(self._setup.decoding, load_rows=size, slab_rows=size, tight=None)
-        queue = self._queue(self._pass, step, budget, free_slots(budget))
+        queue = self._queue(self._pass, self._pass.work(step), budget, free_slots(budget))
         yield from islice(self._run(queue, None), self._setup.decoding.load_rows // size)
 
-    def _decoded(self, pass_: PassPlan) -> Supplier:
-        return Decoding(self._resources, pass_.order.deal, self._setup, self._settings).supply
+    def _decoded(self, pass_: PassPlan) -> _Supplying:
+        return Decoding(self._resources, pass_.start.epoch, self._setup, self._settings).supply
 
-    def _cached(self, pass_: PassPlan, step: int) -> Supplier:
-        contents = self._resources.contents
-        slab_bytes = contents.weights.bytes_of(self._setup.decoding.slab_rows)
-        groups = group_fields(contents, slab_bytes // 4, self._setup.threads)
-        if not self._settings.cache:
-            # An epoch that was saved with a cache, finished without: slow, but within bounds.
-            return lambda places, _: self._fill(pass_, places.sorted()).supply(groups, places)
-        cache = self._find_cache(pass_, step)
-        return lambda places, _: cache.supply(groups, places)
-
-    def _find_cache(self, pass_: PassPlan, step: int) -> Cache:
-        retained = self._retained
-        order, shuffle = pass_.order, pass_.order.shuffle
-        edges = share_edges(order.rows, pass_.schedule.world)
-        places = Spans.between(*edges[pass_.rank : pass_.rank + 2])
-        if pass_.start.remaining is not None:
-            # What is left of an epoch that began on other ranks may lie in their shares.
-            loads = order.windows(
-                pass_.schedule.share(pass_.rank, step), self._setup.decoding.load_rows
-            )
-            needed = Spans.chain([load.places for load in loads]).sorted()
-            if places.find(needed) is None:
-                places = needed
-
-        key = self._device, shuffle and (shuffle.share_seed, shuffle.world, shuffle.window)
-        if key not in retained.caches or not retained.caches[key].holds(places):
+    def _cached(self, pass_: PassPlan) -> _Supplying:
+        contents, retained, rows = self._resources.contents, self._retained, rows_to_cache(pass_)
+        key = self._device, contents.source.changes_with_epoch and pass_.start.epoch
+        if key not in retained.caches or not retained.caches[key].holds(rows):
             retained.caches.clear()
             retained.meter.cache_bytes = 0
             started = time.perf_counter()
-            retained.caches[key] = self._fill(pass_, places)
+            retained.caches[key] = self._fill(pass_, rows)
             retained.meter.wait_seconds += time.perf_counter() - started
             retained.meter.cache_bytes = retained.caches[key].nbytes
-        return retained.caches[key]
+        size = contents.weights.bytes_of(self._setup.decoding.slab_rows) // 4
+        groups = group_fields(contents, size, self._setup.threads, self._setup.mixes)
+        return partial(retained.caches[key].supply, groups)
 
-    def _fill(self, pass_: PassPlan, places: Spans) -> Cache:
-        whole = map(Windows.in_order, cache_loads(places, self._setup.decoding.load_rows))
-        loads = [
-            load.places for load, _ in self._fit(whole, pass_.order.deal, self._setup.decoding)
-        ]
-        return Cache.fill(self._resources, self._decoded(pass_), places, loads)
+    def _fill(self, pass_: PassPlan, rows: Spans) -> Cache:
+        whole, supply = InOrder(rows, pass_.order.sweeps[0]), self._decoded(pass_)
+        loads = [load for load, _ in self._fit([whole], self._setup.decoding)]
+        return Cache.fill(self._resources, lambda *both: [supply(*both)], rows, loads)

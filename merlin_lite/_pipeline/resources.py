@@ -1,6 +1,6 @@
 """The threads and the back end that one pass works with."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,8 +18,13 @@ class Supply(NamedTuple):
     """Decoded chunks that hold some rows, or will."""
 
     addresses: Spans  # of the rows
-    groups: Sequence[slice]  # of the fields
+    groups: list[slice]  # of the fields
     chunks: list[list[Task[list[Column]]]]  # by group, then by chunk
+    is_mixed: bool = False  # whether the rows have been permuted within their windows
+
+
+# Later stages go first: they free what was decoded, while it is still in cache.
+_PRIORITIES = {"gather": 0, "mix": 1, "decode": 2}
 
 
 @dataclass
@@ -29,7 +34,6 @@ class PassResources:
     pool: Pool
     meter: Meter
     tables: Tables
-    load: int = 0  # the number of the load being planned; earlier loads go first
 
     def submit(
         self, stage: str, work: Callable[[], Result], needs: Iterable[Task[Any]] = ()
@@ -37,12 +41,11 @@ class PassResources:
         backend, meter = self.backend, self.meter
 
         def run() -> Result:
-            with backend.working(stage), meter.timing(stage):
+            with backend.working(stage), meter.timing("decode" if stage == "decode" else "gather"):
                 return work()
 
-        # Gathering first frees what was decoded while it is still in cache.
-        return self.pool.submit(run, needs, (self.load, stage == "decode"))
+        return self.pool.submit(run, needs, _PRIORITIES[stage])
 
     def barrier(self, needs: Iterable[Task[Any]]) -> Task[None]:
         """A task to wait on in place of `needs`, which keeps none of their results alive."""
-        return self.pool.submit(lambda: None, needs, (self.load, 0))
+        return self.pool.submit(lambda: None, needs, 0)

@@ -20,8 +20,14 @@ class Settings:
     seed: int = 0
     seed_fn: Callable[[], Any] | None = None
     window: int | Literal["all"] | None = None
+    lanes: int | None = None
+    sweeps: int = 1
+    is_global: bool = False  # whether `batch_size` is that of all ranks together
     drop_last: bool = False
     even_steps: bool = True
     cache: bool = False
     threads: int | None = None
     as_arrays: bool = False  # NumPy or CuPy arrays in place of tensors
+
+    def rank_batch_size(self, world: int) -> int:
+        return max(1, self.batch_size // world) if self.is_global else self.batch_size

@@ -1,24 +1,27 @@
 """Slabs, which are runs of whole batches: the tasks that carry out a plan for them."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import chain, islice
 from typing import NamedTuple, TypeAlias, cast
 
 from merlin_lite._parallel.task_pool import Pool, Task
 from merlin_lite._pipeline.recipe import Recipe
 from merlin_lite._pipeline.resources import PassResources, Supply
+from merlin_lite._pipeline.row_numbers import row_numbers
 from merlin_lite._pipeline.stats import Meter, Metered
 from merlin_lite._transforms.nodes import SlabContext
-from merlin_lite.backends.layout import Column, Gathered
+from merlin_lite.backends.layout import Array, Column, Gathered, Picks
 from merlin_lite.backends.protocol import Handover
 from merlin_lite.plan.budget import READ_AHEAD, Budget
 from merlin_lite.plan.gather import ROW_BITS, GatherPlan
+from merlin_lite.plan.loads import Load
 from merlin_lite.plan.slabs import Step
 from merlin_lite.plan.spans import Spans
 
-Supplier: TypeAlias = Callable[[Spans, Task[None]], Supply]
+Supplier: TypeAlias = Callable[[Load, Task[None]], list[Supply]]
 # Tasks that end when the memory of a load is free again, for as many loads as may be held.
 MemorySlots: TypeAlias = deque[Task[None]]
 _Decoded: TypeAlias = list[list[Task[list[Column]]]]  # by group of fields, then by chunk
@@ -63,27 +66,34 @@ def plan_slabs(
     recipe: Recipe,
     steps: Iterable[Step],
     slots: MemorySlots,
+    seed: int = 0,
+    epoch: int = 0,
 ) -> Iterator[Task[Slab]]:
     """Queue the work for one more slab each time that one is asked for."""
-    yield from filter(None, map(_SlabMaker(resources, supplier, recipe, slots).submit, steps))
+    maker = _SlabMaker(resources, supplier, recipe, slots, seed, epoch)
+    yield from filter(None, map(maker.submit, steps))
 
 
+@dataclass
 class _SlabMaker:
     """Turns steps into tasks. It holds on to no slab, and to a load only until its last step."""
 
-    def __init__(
-        self, resources: PassResources, supplier: Supplier, recipe: Recipe, slots: MemorySlots
-    ) -> None:
-        self._resources, self._supplier, self._recipe = resources, supplier, recipe
-        self._slots = slots
-        self._carry: _Gathers = []
+    _resources: PassResources
+    _supplier: Supplier
+    _recipe: Recipe
+    _slots: MemorySlots
+    _seed: int
+    _epoch: int
+    _carry: _Gathers = field(default_factory=list)
+    _ahead: tuple[Task[None], list[Supply]] | None = None
 
     def submit(self, step: Step) -> Task[Slab] | None:
         resources = self._resources
         if step.load is not None:
-            resources.load += 1
-            self._done = self._slots.popleft()
-            self._supply = self._supplier(step.load, self._done)
+            (self._done, self._supplies), self._ahead = self._ahead or self._start(step.load), None
+        # A load of many slabs takes long to decode, so it starts when the one before it does.
+        if step.next_load is not None and self._slots:
+            self._ahead = self._start(step.next_load)
 
         slab = [(self._recipe, step.slab)] if step.slab else []
         carry = [(resources.contents.plain, step.carry)] if step.carry else []
@@ -95,23 +105,26 @@ class _SlabMaker:
             # Apart, so that the next load need not wait for this slab.
             tasks, self._carry = self._gather(step.carried, slab), self._gather(step.carried, carry)
 
-        sealed = self._seal(tasks, step.slab.cuts) if step.slab else None
+        sealed = self._seal(tasks, step.slab.cuts, step.origins) if step.slab else None
         self._done = resources.barrier([self._done, *tasks, *self._carry])
         if step.ends_load:
             self._slots.append(self._done)
-            del self._supply  # so that each chunk is freed as soon as it has been gathered
+            del self._supplies  # so that each chunk is freed as soon as it has been gathered
         return sealed
+
+    def _start(self, load: Load) -> tuple[Task[None], list[Supply]]:
+        room = self._slots.popleft()
+        return room, self._supplier(load, room)
 
     def _gather(self, carried: int, work: list[tuple[Recipe, GatherPlan]]) -> _Gathers:
         if not work:
             return []
-        resources, (addresses, groups, decoded) = self._resources, self._supply
+        resources = self._resources
         backend, meter = resources.backend, resources.meter
-        # The carry is the chunk after the load's.
-        addresses = Spans.chain([addresses, Spans([len(decoded[0]) << ROW_BITS], [carried])])
-        picks = resources.submit("gather", partial(backend.pick, addresses, *(p for _, p in work)))
 
-        def gather(fields: slice, own: _Decoded, carry: _Gathers) -> list[list[Gathered]]:
+        def gather(
+            fields: slice, own: _Decoded, picks: Task[list[Picks]], carry: _Gathers
+        ) -> list[list[Gathered]]:
             chunks = [
                 [column for task in tasks for column in task.result]
                 for tasks in zip(*own, strict=True)
@@ -124,23 +137,40 @@ class _SlabMaker:
             columns = iter(backend.take(list(chain(*takes))))
             return [_metered(list(islice(columns, len(some))), meter) for some in takes]
 
-        jobs = [(fields, [chunks]) for fields, chunks in zip(groups, decoded, strict=True)]
-        if backend.gathers_together:
-            jobs = [(slice(0, groups[-1].stop), decoded)]
+        jobs = []
+        for addresses, groups, decoded, is_mixed in self._supplies:
+            # The carry is the chunk after the load's.
+            addresses = Spans.chain([addresses, Spans([len(decoded[0]) << ROW_BITS], [carried])])
+            plans = (plan.once_mixed() if is_mixed else plan for _, plan in work)
+            picks = resources.submit("gather", partial(backend.pick, addresses, *plans))
+            if backend.gathers_together:
+                jobs.append((slice(0, groups[-1].stop), decoded, picks))
+            else:
+                jobs += [
+                    (own, [chunks], picks) for own, chunks in zip(groups, decoded, strict=True)
+                ]
         tasks = []
-        for job, (fields, own) in enumerate(jobs):
-            carry = self._carry[job : job + 1]
-            needs = [picks, *carry, *chain(*own)]
-            tasks.append(resources.submit("gather", partial(gather, fields, own, carry), needs))
+        for number, (fields, own, picks) in enumerate(sorted(jobs, key=lambda job: job[0].start)):
+            carry = self._carry[number : number + 1]
+            job = partial(gather, fields, own, picks, carry)
+            tasks.append(resources.submit("gather", job, [picks, *carry, *chain(*own)]))
         return tasks
 
-    def _seal(self, tasks: _Gathers, cuts: list[int]) -> Task[Slab]:
-        resources, recipe = self._resources, self._recipe
+    def _seal(
+        self, tasks: _Gathers, cuts: list[int], origins: Sequence[tuple[Load, range]]
+    ) -> Task[Slab]:
+        resources, recipe, keys = self._resources, self._recipe, (self._seed, self._epoch)
         backend, meter, tables = resources.backend, resources.meter, resources.tables
+
+        def numbers(fixed: bool) -> Array:
+            found = row_numbers(origins, 0 if fixed else resources.contents.rows)
+            return backend.adopt([Column(found)])[0].values
 
         def seal() -> Slab:
             taken = [column for task in tasks for column in task.result[0]]
-            columns = recipe.finish(SlabContext(backend, cuts, tables), taken)
+            columns = recipe.finish(
+                SlabContext(backend, cuts, tables, *keys, cache(numbers)), taken
+            )
             for task in tasks:
                 cast(Metered[Gathered], task.result[0]).release()
             return Slab(_metered(columns, meter), backend.hand_over(columns))

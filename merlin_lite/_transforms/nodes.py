@@ -47,6 +47,11 @@ class SlabContext:
     backend: Backend
     cuts: list[int]  # of the rows into batches
     tables: Tables
+    seed: int
+    epoch: int
+    # Each row's number in the dataset. Unless asked for `fixed` ones, each pass of
+    # `Loader.epochs` has numbers of its own.
+    row_numbers: Callable[[bool], Array]
 
     def take(
         self,

@@ -10,7 +10,6 @@ from typing import Self
 from merlin_lite._arguments import whole_number
 from merlin_lite._epochs.iterator import BatchIterator, Engine
 from merlin_lite._epochs.progress import Progress
-from merlin_lite._epochs.repeats import RepeatedProgress
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.feed import Retained
 from merlin_lite._pipeline.settings import Settings
@@ -39,12 +38,16 @@ class MerlinLoaderMembers(ABC):
     @property
     def batch_size(self) -> int:
         """Rows per batch, on each rank. An assignment holds from the next pass on."""
-        return self._engine.settings.batch_size
+        settings = self._engine.settings
+        return settings.rank_batch_size(
+            self._engine.progress.world().size if settings.is_global else 1
+        )
 
     @batch_size.setter
     def batch_size(self, batch_size: int) -> None:
         engine, size = self._engine, whole_number("batch_size", batch_size, least=1)
-        self._refit(engine.contents, replace(engine.settings, batch_size=size), engine.retained)
+        settings = replace(engine.settings, batch_size=size, is_global=False)
+        self._refit(engine.contents, settings, engine.retained)
 
     @property
     def input_schema(self) -> Schema:
@@ -104,7 +107,7 @@ class MerlinLoaderMembers(ABC):
         loader = copy.copy(self)
         loader._repeats, loader._last_copy = repeats, None
         contents = loader._contents_of(self._data)
-        progress = RepeatedProgress(contents, engine.settings, repeats)
+        progress = Progress(contents, engine.settings)
         epoch = max(known.start.epoch for known in (engine.progress, self._last_copy) if known)
         progress.owner.restore(Position(epoch))
         self._last_copy = progress

@@ -21,6 +21,7 @@ from merlin_lite.backends.devices import DeviceLike, common_device, parse_device
 from merlin_lite.dataloader._merlin import MerlinLoaderMembers
 from merlin_lite.dataloader._versions import as_saved
 from merlin_lite.io.dataset import Dataset
+from merlin_lite.plan.passes import World
 from merlin_lite.schema import Schema
 
 __all__ = ["LoaderBase"]
@@ -46,8 +47,13 @@ class LoaderBase(MerlinLoaderMembers):
             dataset's, or else this rank's GPU if there is one.
         targets: The target column or columns. By default, those tagged `TARGET`.
         seed: Decides the shuffled order, together with the epoch.
-        shuffle_window: How many rows are mixed at a time, or `"all"`. By default 524,288, or
-            as many as make 256 MiB if that is fewer.
+        shuffle_window: How many rows are mixed at a time, or `"all"`. By default a quarter of
+            the rank's, or as many as fill a quarter of `memory_limit` if that is fewer.
+        sweeps: How many times an epoch reads the table, to take a part of its rows each time.
+            It spreads neighbouring rows over the epoch where the window is too small to.
+        lanes: Into how many stretches the shuffle cuts the table. Given this, each step has the
+            same rows on any number of ranks, and the window is that of all ranks together.
+        global_batch_size: Rows per step on all ranks together, in place of `batch_size`.
         memory_limit: The most that the loader holds, in bytes or as in `"2GiB"`.
         cache: Whether to keep this rank's decoded share on the device, outside `memory_limit`.
         even_steps: Whether all ranks must take the same number of steps.
@@ -60,7 +66,7 @@ class LoaderBase(MerlinLoaderMembers):
     def __init__(
         self,
         dataset: Dataset,
-        batch_size: int,
+        batch_size: int | None = None,
         shuffle: bool = False,
         seed_fn: Callable[[], Any] | None = None,
         parts_per_chunk: int | None = None,
@@ -73,6 +79,9 @@ class LoaderBase(MerlinLoaderMembers):
         targets: str | Sequence[str] | None = None,
         seed: int = 0,
         shuffle_window: int | Literal["all"] | None = None,
+        sweeps: int = 1,
+        lanes: int | None = None,
+        global_batch_size: int | None = None,
         memory_limit: int | str = "2GiB",
         cache: bool = False,
         even_steps: bool = True,
@@ -88,8 +97,15 @@ class LoaderBase(MerlinLoaderMembers):
             raise TypeError(
                 f"seed_fn must be a function, not {seed_fn!r}. For a number, use seed=."
             )
+        if (batch_size is None) == (global_batch_size is None):
+            raise TypeError("Give either batch_size, for each rank, or global_batch_size.")
+        is_global = batch_size is None
+        size = ("global_batch_size", global_batch_size) if is_global else ("batch_size", batch_size)
         settings = Settings(
-            batch_size=whole_number("batch_size", batch_size, least=1),
+            batch_size=whole_number(*size, least=1),
+            is_global=is_global,
+            lanes=None if lanes is None else whole_number("lanes", lanes, least=1),
+            sweeps=whole_number("sweeps", sweeps, least=1),
             shuffle=flag("shuffle", shuffle),
             seed=whole_number("seed", seed),
             seed_fn=seed_fn,
@@ -104,6 +120,10 @@ class LoaderBase(MerlinLoaderMembers):
             threads=None if threads is None else whole_number("threads", threads, least=1),
             as_arrays=self._as_arrays,
         )
+        if settings.cache and settings.sweeps > 1:
+            raise ValueError(
+                'A cache needs no sweeps, as it can mix all its rows. Pass shuffle_window="all".'
+            )
         self._make_contents = partial(
             Contents,
             targets=targets,
@@ -256,12 +276,10 @@ class LoaderBase(MerlinLoaderMembers):
     def _fail_early(engine: Engine) -> None:
         """Raise now what the first batch would, as far as no launcher can still change it."""
         settings, world = engine.settings, engine.settings.world
-        if world is not None:
-            engine.progress.whole_epoch(world)
-        elif settings.window == "all":
+        if world is None and (settings.window == "all" or settings.is_global or settings.lanes):
             return
-        window = engine.progress.window() if settings.shuffle and not settings.cache else None
-        pass_budget(engine.contents, settings, window, world.size if world else 1)
+        pass_ = engine.progress.whole_epoch(world or World())
+        pass_budget(engine.contents, settings, pass_, settings.cache)
 
 
 class _Sampler:

@@ -136,9 +136,10 @@ def _position(engine: Engine) -> str:
     start, pass_, steps = progress.start, progress.followed, ""
     if pass_ and pass_.delivered < len(pass_.batches):
         start, steps = pass_.start, f", after step {pass_.delivered:,}"
-    resumed = (
-        "" if start.remaining is None else f", resumed with {start.remaining.total:,} rows left"
-    )
+    resumed = ""
+    if start.remaining is not None:
+        left = (pass_ if pass_ and steps else progress.upcoming()).schedule.rows
+        resumed = f", resumed with {left:,} rows left"
     return f"epoch {start.epoch}{resumed}{steps}"
 
 

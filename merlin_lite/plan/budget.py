@@ -1,4 +1,4 @@
-"""Fitting a pass into `memory_limit`. Only the default window has a say in the order."""
+"""Fitting a pass into `memory_limit`. Only the default windows have a say in the order."""
 
 import copy
 from bisect import bisect_right
@@ -10,8 +10,15 @@ import numpy as np
 from merlin_lite.plan.spans import Integers, Spans, running_total
 
 MIB = 1 << 20
+# The usual unit of work, and the least default window.
 DEFAULT_WINDOW_ROWS = 524_288
-DEFAULT_WINDOW_BYTES = 256 * MIB
+USUAL_BYTES = 256 * MIB
+# A default window has this part of the rows where memory allows, which trains as well as all.
+_WINDOWS_PER_EPOCH = 4
+# One being delivered, one being decoded, and as much again for cursors, decoders and slabs.
+WINDOWS_PER_LIMIT = 4
+# Where a row of a window goes.
+SLOT_BYTES = 8
 
 # Slabs queued behind the one being delivered.
 READ_AHEAD = 2
@@ -32,6 +39,7 @@ _LEAST_PART_BYTES = 4096
 _MOST_BATCHES_PER_SLAB = 4096
 # Keeps a chunk's lists under the 2^31 elements that decoders can count.
 _MOST_CHUNK_BYTES = 1024 * MIB
+_LEAST_LANE_CHUNK_BYTES = 32 * MIB
 
 
 class Density:
@@ -41,10 +49,13 @@ class Density:
         self._rows, self._bytes = running_total(rows[rows > 0]), running_total(sizes[rows > 0])
         self.bytes = int(self._bytes[-1])
 
-    def most(self, rows: int) -> int:
-        """The bytes of the heaviest run of so many rows."""
-        starts = np.append(self._rows, self._rows - rows)
-        return int((self._before(starts + rows) - self._before(starts)).max())
+    def most(self, rows: int, lanes: int = 1) -> int:
+        """The bytes of so many rows, if each of `lanes` stretches gives its heaviest run."""
+        run, total = -(-rows // lanes), int(self._rows[-1])
+        firsts = np.arange(lanes) * total // lanes
+        starts = np.unique(np.concatenate([self._rows, self._rows - run, firsts]).clip(0, total))
+        sizes = self._before(starts + run) - self._before(starts)
+        return int(np.maximum.reduceat(sizes, starts.searchsorted(firsts)).sum())
 
     def total(self, rows: Spans) -> int:
         return int((self._before(rows.stops) - self._before(rows.starts)).sum())
@@ -69,10 +80,10 @@ class Weights:
         self.largest_piece = int(piece_bytes.max(initial=0))
         self._uneven: tuple[Density, int, int] | None = None
 
-    def uneven(self, density: Density, run: int, window: int) -> "Weights":
-        """With stretches of long rows, which move in runs of `run` and are mixed in a `window`."""
+    def uneven(self, density: Density, lanes: int, window: int) -> "Weights":
+        """With stretches of long rows, read in so many `lanes` and mixed in a `window`."""
         weights = copy.copy(self)
-        weights._uneven = density, run, window
+        weights._uneven = density, lanes, window
         return weights
 
     def on_average(self, rows: int) -> int:
@@ -83,16 +94,38 @@ class Weights:
         even = times * self.on_average(rows)
         if self._uneven is None:
             return even
-        density, run, window = self._uneven
+        density, lanes, window = self._uneven
         mixed = max(rows * times, window)
-        run = min(run, mixed)
-        most = min(density.most(run) + self.on_average(mixed - run), density.bytes)
+        most = min(density.most(mixed), density.most(mixed, lanes))
         return max(even, most * rows * times // mixed)
 
-    def default_window(self) -> int:
-        if self.on_average(DEFAULT_WINDOW_ROWS) <= DEFAULT_WINDOW_BYTES:
-            return DEFAULT_WINDOW_ROWS
-        return max(1, _interpolate(DEFAULT_WINDOW_BYTES, self._bytes, self._rows))
+    def rows_in(self, size: int) -> int:
+        return max(1, _interpolate(size, self._bytes, self._rows))
+
+    def usual_rows(self) -> int:
+        return (
+            DEFAULT_WINDOW_ROWS
+            if self.on_average(DEFAULT_WINDOW_ROWS) <= USUAL_BYTES
+            else self.rows_in(USUAL_BYTES)
+        )
+
+
+def default_window(weights: Weights, share: int, room: int) -> int:
+    """For a rank with so many rows, and `room` bytes to spare for a larger one than usual."""
+    size = weights.on_average(share)
+    fitting = weights.rows_in(max(0, room) * size // max(1, size + share * SLOT_BYTES))
+    return max(weights.usual_rows(), min(-(-share // _WINDOWS_PER_EPOCH), fitting))
+
+
+def job_window(rows: int, size: int, limit: int) -> int:
+    """The default for fixed lanes. It follows from the table's totals, however that is stored."""
+
+    def rows_in(room: int) -> int:
+        # A power of two, as formats count empty lists differently.
+        return 1 << max(1, room * rows // (size + rows * SLOT_BYTES)).bit_length() - 1
+
+    usual = min(DEFAULT_WINDOW_ROWS, rows_in(USUAL_BYTES))
+    return min(max(usual, -(-rows // _WINDOWS_PER_EPOCH)), rows_in(limit // WINDOWS_PER_LIMIT))
 
 
 def _interpolate(x: int, xs: Integers, ys: Integers) -> int:
@@ -117,6 +150,7 @@ class Budget:
     slab_rows: int
     overlap: bool  # whether a load may be decoded while the one before is still held
     trim: bool  # whether there is no room for the slack in a decoder's buffers, up to half
+    cursor_bytes: int  # what the lanes keep from one load to the next
     decoder_bytes: int
     tight: "Budget | None" = None  # for the loads that hold a stretch of long rows
 
@@ -137,7 +171,7 @@ def least_limit(weights: Weights, gathered: Weights, window: int, batch_size: in
 
 
 def fit_budget(
-    weights: Weights, gathered: Weights, limit: int, window: int, batch_size: int
+    weights: Weights, gathered: Weights, limit: int, window: int, batch_size: int, lanes: int = 1
 ) -> Budget:
     """Split `limit` bytes. `window` is the rows that must be held decoded together.
 
@@ -147,34 +181,37 @@ def fit_budget(
     if (needed := least_limit(weights, gathered, window, batch_size)) > limit:
         raise ValueError(too_small(limit, needed, window, batch_size))
 
-    # Of the spare eighths, two go to the chunks that jut out of a load at its ends and at
-    # least three to decoders.
-    spare = limit - weights.bytes_of(max(window, batch_size)) - slabs(batch_size)
+    # Of the spare eighths, up to two go to cursors and at least three to decoders.
+    held = weights.bytes_of(max(window, batch_size))
+    spare = limit - held - slabs(batch_size)
     chunk_bytes = max(1, min(spare // 8, weights.largest_piece, _MOST_CHUNK_BYTES))
-    room = limit - (2 + _DECODER_OVERHEAD) * chunk_bytes
+    if lanes > 1:
+        chunk_bytes = min(chunk_bytes, max(held // lanes + held // 64, _LEAST_LANE_CHUNK_BYTES))
+    cursor_bytes = min(spare // 4, 2 * lanes * weights.largest_piece)
+    room = limit - cursor_bytes - max(_DECODER_OVERHEAD * chunk_bytes, min(spare // 4, held))
 
     def cost(load_rows: int, slab_rows: int, overlap: bool) -> int:
-        held = weights.bytes_of(load_rows, 1 + overlap) + overlap * chunk_bytes
-        return held + slabs(slab_rows)
+        return weights.bytes_of(load_rows, 1 + overlap) + slabs(slab_rows)
 
     least_load = max(window, batch_size)
-    load_rows = max(least_load, min(_LEAST_LOAD_ROWS, weights.default_window()))
+    load_rows = max(least_load, min(_LEAST_LOAD_ROWS, weights.usual_rows()))
     if window == 1:
-        load_rows = max(load_rows, weights.default_window())
+        load_rows = max(load_rows, weights.usual_rows())
     while load_rows > least_load and cost(load_rows, load_rows, True) > room:
         load_rows = max(least_load, load_rows // 2)
 
-    # One slab to a load is quickest, so it may be somewhat larger than a default window.
+    # One slab to a load is quickest, so it may be somewhat larger than usual.
     batches = min(-(-load_rows // batch_size), _MOST_BATCHES_PER_SLAB)
-    slab_rows = max(batch_size, min(batches * batch_size, gathered.default_window() * 5 // 4))
-    overlap = cost(load_rows, max(batch_size, slab_rows // 4), True) <= room
+    slab_rows = max(batch_size, min(batches * batch_size, gathered.usual_rows() * 5 // 4))
+    overlap = cost(load_rows, max(batch_size, slab_rows // 8), True) <= room
     while slab_rows > batch_size and cost(load_rows, slab_rows, overlap) > room:
         slab_rows = max(batch_size, slab_rows * 3 // 4)
 
     used = cost(load_rows, slab_rows, overlap)
     # A load that makes a single slab is freed as that fills, which leaves room enough.
     trim = slab_rows < load_rows and used + weights.bytes_of(load_rows, 1 + overlap) > room
-    return Budget(chunk_bytes, load_rows, slab_rows, overlap, trim, limit - 2 * chunk_bytes - used)
+    decoder_bytes = limit - cursor_bytes - used
+    return Budget(chunk_bytes, load_rows, slab_rows, overlap, trim, cursor_bytes, decoder_bytes)
 
 
 def widened(

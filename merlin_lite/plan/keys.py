@@ -3,6 +3,7 @@
 import hashlib
 
 import numpy as np
+import numpy.typing as npt
 
 from merlin_lite.plan.spans import Integers
 
@@ -13,10 +14,13 @@ def derive_key(purpose: str, *numbers: int) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
-def shuffled_range(count: int, key: int) -> Integers:
-    """`range(count)`, sorted by the SplitMix64 sequence of `key`, which has no ties."""
-    state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    state += np.uint64(key)
+def random_words(key: int, counters: Integers) -> npt.NDArray[np.uint64]:
+    """The SplitMix64 sequence of `key` at these places. It has no ties."""
+    state = (counters + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.argsort(state ^ (state >> np.uint64(31)))
+    return np.asarray(state ^ (state >> np.uint64(31)))
+
+
+def random_below(bounds: Integers | int, key: int, counters: Integers) -> Integers:
+    return np.asarray((random_words(key, counters) >> np.uint64(1)).view(np.int64) % bounds)

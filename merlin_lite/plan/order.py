@@ -1,130 +1,82 @@
-"""An epoch's order of rows. Saved checkpoints point into it, so it never changes.
+"""An epoch's order of rows: from a rank's positions in it to the loads that hold them."""
 
-A position in the order becomes a row in three moves:
-
-    position --within its window--> slot --cached blocks--> place --the deal--> row
-
-The *deal* lines the row groups up in a shuffled order; ranks own consecutive shares of it.
-A cached epoch keeps its deal and shuffles small blocks within each share instead; otherwise
-slots and places are the same. The first move is the only one made row by row, so the back ends
-make it, in their kernels.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby, pairwise
 
 import numpy as np
 
-from merlin_lite.plan.keys import derive_key, shuffled_range
+from merlin_lite.plan.global_steps import GlobalSchedule
+from merlin_lite.plan.loads import InOrder, Load, OwnLanes, SharedLanes, between
 from merlin_lite.plan.schedule import share_edges
+from merlin_lite.plan.shuffle import Deal, Shuffle
 from merlin_lite.plan.spans import Integers, Spans, running_total
-
-_BLOCKS_PER_WINDOW = 256
-_MOST_BLOCKS = 1 << 20
-
-
-@dataclass(frozen=True)
-class Shuffle:
-    """All that decides a shuffled order, apart from the data's layout."""
-
-    seed: int
-    epoch: int
-    window: int
-    world: int
-    # Set for cached epochs, whose shares depend on it alone.
-    share_seed: int | None = None
-
-
-@dataclass(frozen=True)
-class Windows:
-    """Consecutive windows of one share, and the positions wanted from them."""
-
-    places: Spans  # by slot, counted from `origin`
-    origin: int
-    size: int  # of each window but a share's last; 1 leaves the rows in order
-    key: int
-    wanted: range  # counted from `origin`
-
-    @classmethod
-    def in_order(cls, places: Spans) -> "Windows":
-        return cls(places, origin=0, size=1, key=0, wanted=range(places.total))
+from merlin_lite.plan.sweeps import Sweep
 
 
 @dataclass(frozen=True)
 class Order:
-    piece_rows: Integers
-    in_memory: bool
+    """The sweeps follow each other, so positions run on from one to the next."""
+
+    sweeps: Sequence[Sweep]
     shuffle: Shuffle | None
 
     @cached_property
-    def rows(self) -> int:
-        return int(self.piece_rows.sum())
+    def _edges(self) -> Integers:
+        return running_total([sweep.rows for sweep in self.sweeps])
 
     @property
-    def is_cached(self) -> bool:
-        return self.shuffle is not None and self.shuffle.share_seed is not None
+    def rows(self) -> int:
+        return int(self._edges[-1])
 
-    @cached_property
-    def deal(self) -> Spans:
-        """The row at each place."""
-        shuffle = self.shuffle
-        if shuffle is None or not self.rows:
+    def positions(self, world: int) -> Spans:
+        """All of them, as they are dealt to so many ranks in consecutive shares."""
+        if self.shuffle or len(self.sweeps) == 1:
             return Spans.between(0, self.rows)
-        if shuffle.share_seed is None:
-            key = derive_key("deal", shuffle.seed, shuffle.epoch)
-        else:
-            key = derive_key("cached deal", shuffle.share_seed)
+        # (ranks, sweeps): a rank goes through its share of each sweep in turn.
+        edges = share_edges(self.sweeps[0].rows, world)
+        starts = np.add.outer(edges[:-1], self._edges[:-1])
+        return Spans(starts.ravel(), np.diff(edges).repeat(len(self.sweeps)))
 
-        if self.in_memory:
-            units = _blocks(0, self.rows, min(shuffle.window, self.rows // shuffle.world))
-        else:
-            units = Spans(running_total(self.piece_rows)[:-1], self.piece_rows)
-        deal = _shuffled(units, key)
+    def of_share(self, positions: Spans) -> Iterator[Load]:
+        """Shuffled, these count the rows of the rank that the lanes were made for, rank by rank."""
+        if self.shuffle is None:
+            yield from self._in_order(positions)
+            return
+        world = self.shuffle.world or 1
+        edges = share_edges(self.rows, world)
+        positions, ranks = positions.split(edges)
+        for (start, stop), rank in zip(positions, ranks.tolist(), strict=True):
+            own = range(rank, self.rows, world)[start - edges[rank] : stop - edges[rank]]
+            yield from (OwnLanes(*part[:3]) for part in self._by_sweep(own))
 
-        # Turning the deal moves the cuts between ranks and the rows that `drop_last` drops.
-        # It costs a second read of one unit, so a lone rank turns only if nothing else would.
-        if shuffle.world == 1 and (len(units.starts) > 1 or self.rows <= shuffle.window):
-            return deal
-        turn = derive_key("turn", key) % self.rows
-        return deal.at(Spans([turn, 0], [self.rows - turn, turn]))
-
-    def windows(self, positions: Spans, rows: int) -> Iterator[Windows]:
-        """The windows that hold `positions`, as many at a time as have up to `rows` rows."""
-        shuffle = self.shuffle
-        if shuffle is None:
-            for first in range(0, positions.total, rows):
-                yield Windows.in_order(positions.cut(first, first + rows))
+    def of_steps(self, schedule: GlobalSchedule, rank: int, step: int) -> Iterator[Load]:
+        positions = schedule.after(step)
+        if not schedule.is_shared:
+            own = positions[(rank - positions.start) % schedule.world :: schedule.world]
+            yield from (OwnLanes(*part[:3]) for part in self._by_sweep(own))
             return
 
-        size = shuffle.window
-        stride = max(1, rows // size) * size
-        key = derive_key("rows", shuffle.seed, shuffle.epoch)
-        edges = share_edges(self.rows, shuffle.world)
-        positions, shares = positions.split(edges)
-        for (start, stop), share in zip(positions, shares.tolist(), strict=True):
-            low, high = edges[share : share + 2].tolist()
-            places = self._share_places(shuffle, low, high)
-            last = min(high, stop + (low - stop) % size)
-            for origin in range(start - (start - low) % size, stop, stride):
-                end = min(origin + stride, last)
-                wanted = range(max(start, origin) - origin, min(stop, end) - origin)
-                yield Windows(places.cut(origin - low, end - low), origin, size, key, wanted)
+        def runs_in(origin: int, part: range) -> tuple[Integers, Integers]:
+            firsts, lengths = schedule.runs(rank, origin + part.start, origin + part.stop)
+            return firsts - origin, lengths
 
-    def _share_places(self, shuffle: Shuffle, low: int, high: int) -> Spans:
-        if not self.is_cached:
-            return Spans.between(low, high)
-        blocks = _blocks(low, high, min(shuffle.window, high - low))
-        return _shuffled(blocks, derive_key("blocks", shuffle.seed, shuffle.epoch, low))
+        for sweep, deal, part, origin in self._by_sweep(positions):
+            yield SharedLanes(sweep, deal, part, partial(runs_in, origin), schedule.lanes_per_rank)
 
+    def _in_order(self, positions: Spans) -> Iterator[Load]:
+        positions, numbers = positions.split(self._edges)
+        starts, first = positions.starts - self._edges[numbers], 0
+        for number, run in groupby(numbers.tolist()):
+            own = slice(first, first := first + len(list(run)))
+            yield InOrder(Spans(starts[own], positions.lengths[own]), self.sweeps[number])
 
-def _blocks(start: int, stop: int, window: int) -> Spans:
-    """Blocks so small that a window draws on all parts of `start:stop`, yet not countless."""
-    size = max(1, window // _BLOCKS_PER_WINDOW, (stop - start) // _MOST_BLOCKS)
-    starts = np.arange(start, stop, size)
-    return Spans(starts, np.minimum(size, stop - starts))
-
-
-def _shuffled(units: Spans, key: int) -> Spans:
-    order = shuffled_range(len(units.starts), key)
-    return Spans(units.starts[order], units.lengths[order])
+    def _by_sweep(self, positions: range) -> Iterator[tuple[Sweep, Deal, range, int]]:
+        """Each sweep's part, counted from its first position, and that position."""
+        assert self.shuffle is not None
+        for number, (start, stop) in enumerate(pairwise(self._edges.tolist())):
+            if own := between(positions, start, stop):
+                sweep = self.sweeps[number]
+                part = range(own[0] - start, own[-1] + 1 - start, own.step)
+                yield sweep, Deal(sweep.rows, self.shuffle, number), part, start

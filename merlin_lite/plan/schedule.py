@@ -1,6 +1,7 @@
 """Sharing rows between ranks, and cutting a share into batches."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,21 @@ from merlin_lite.plan.spans import Integers, Spans, running_total
 def share_edges(rows: int, world: int) -> Integers:
     """Where each rank's share starts and ends. The lowest ranks have the extra rows."""
     return running_total(rows // world + (np.arange(world) < rows % world))
+
+
+class Leg(NamedTuple):
+    """So many ranks shared what was left, and each took the first rows of its share."""
+
+    world: int
+    larger: int  # from the shares that have an extra row
+    smaller: int
+
+    def remaining(self, positions: Spans) -> Spans:
+        """Dealt again to the same world, these give each rank what it had left."""
+        edges = share_edges(positions.total, self.world)
+        has_extra = np.arange(self.world) < positions.total % self.world
+        starts = edges[:-1] + np.where(has_extra, self.larger, self.smaller)
+        return positions.at(Spans(starts, edges[1:] - starts))
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,13 @@ class Batches:
     def after(self, step: int) -> "Batches":
         return Batches(self.size, max(0, self.full - step), self.tail[max(0, step - self.full) :])
 
+    def every(self, count: int) -> tuple["Batches", Spans]:
+        """The first and every `count`-th after it, and which rows they have."""
+        full, skip = -(-self.full // count), -self.full % count
+        edges = running_total([self.size] * self.full + list(self.tail))
+        own = Batches(self.size, full, self.tail[skip::count])
+        return own, Spans(edges[:-1:count], np.diff(edges)[::count])
+
     def first_slab(self, rows: int, most: int) -> Integers:
         """The edges of the leading batches that `rows` rows complete, up to `most` rows."""
         # Equal slabs, as a small last one would cost nearly as many cache misses as a full one.
@@ -59,16 +82,20 @@ class Schedule:
     even_steps: bool
 
     @property
+    def rows(self) -> int:
+        return self.positions.total
+
+    @property
     def surplus(self) -> int:
         """How many rows stand in the way of equal steps."""
-        rows = self.positions.total
+        rows = self.rows
         if self.drop_last or not self.even_steps:
             return 0
         return rows % self.world if rows < self.world or self.batch_size == 1 else 0
 
     def batches(self, rank: int) -> Batches:
         size = self.batch_size
-        least, extra = divmod(self.positions.total, self.world)
+        least, extra = divmod(self.rows, self.world)
         if self.drop_last or self.surplus:
             return Batches(size, least // size)
         rows = least + (rank < extra)
@@ -81,15 +108,10 @@ class Schedule:
 
     def share(self, rank: int, step: int) -> Spans:
         """The positions that `rank` delivers from `step` on."""
-        start = int(share_edges(self.positions.total, self.world)[rank])
+        start = int(share_edges(self.rows, self.world)[rank])
         batches = self.batches(rank)
         return self.positions.cut(start + batches.rows_before(step), start + batches.rows)
 
-    def remaining(self, step: int) -> Spans:
-        """The positions that no rank has delivered after `step` steps.
-
-        Dealt again to the same world, they give each rank what it had left.
-        """
-        edges = share_edges(self.positions.total, self.world)
-        starts = edges[:-1] + [self.batches(rank).rows_before(step) for rank in range(self.world)]
-        return self.positions.at(Spans(starts, edges[1:] - starts))
+    def leg(self, steps: int) -> Leg:
+        taken = (self.batches(rank).rows_before(steps) for rank in (0, self.world - 1))
+        return Leg(self.world, *taken)

@@ -7,7 +7,7 @@ import pytest
 
 from merlin_lite.backends.devices import open_backend
 from merlin_lite.backends.layout import Column, Layout, Take
-from merlin_lite.plan.gather import ROW_BITS, GatherPlan, Lane
+from merlin_lite.plan.gather import ROW_BITS, GatherPlan, Lanes
 from merlin_lite.plan.spans import Spans
 from tests import reference
 
@@ -32,12 +32,18 @@ def test_lanes_are_permuted_apart_and_interleaved(target):
     chunks = np.arange(900), np.arange(900, 1000)
     addresses = Spans([500, 1 << ROW_BITS, 7], [300, 100, 200])
     at_hand = [*range(500, 800), *range(900, 1000), *range(7, 207)]
-    lanes = (
-        Lane(range(250), range(20, 220), range(0, 400, 2), window=90, origin=5, key=2**64 - 1),
-        Lane(range(250, 590), range(140, 340), range(1, 400, 2), window=300, key=3),
-        Lane(range(590, 600), range(2, 9), range(400, 407)),
+    lanes = [
+        Lanes(0, 250, 20, 200, into=0, step=2, window=90, origin=5),
+        Lanes(250, 340, 140, 200, into=1, step=2, window=300),
+        Lanes(590, 10, 2, 7, into=400),
+    ]
+    turns = np.arange(5)
+    woven = Lanes(turns * 50, 50, 3, 40 + (turns < 2), into=7 + turns, step=5).table()
+    plans = (
+        GatherPlan(np.array(lanes), [0, 100, 407], key=2**64 - 1),
+        GatherPlan(np.vstack([Lanes(297, 7, 0, 7, into=0), woven]), [0, 209]),
+        GatherPlan.in_order([0, 600]),
     )
-    plans = GatherPlan(lanes, [0, 100, 407]), GatherPlan.in_order([0, 600])
 
     def work(backend):
         adopted, layout = backend.adopt(list(map(Column, chunks))), Layout(np.dtype(np.int64))
@@ -45,7 +51,9 @@ def test_lanes_are_permuted_apart_and_interleaved(target):
         taken = backend.take([Take(adopted, layout, picks, plan.cuts) for picks, plan in picked])
         return [backend.fetch(column).tolist() for column in taken]
 
-    assert on_a_loaders_thread(target, work) == [reference.gathered(at_hand, plans[0]), at_hand]
+    assert on_a_loaders_thread(target, work) == [
+        reference.gathered(at_hand, plan) for plan in plans
+    ]
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])

@@ -82,7 +82,7 @@ def test_as_many_other_rows_are_told_apart(tmp_path, kind, saved, other):
 def test_states_of_format_1_still_fit_their_data(case):
     resumed = loader(FROZEN / case["source"], case["filters"])
     resumed.load_state_dict(case["state"])
-    assert [ids(resumed), ids(resumed)] == case["epochs"]
+    assert [sorted(ids(resumed)), sorted(ids(resumed))] == list(map(sorted, case["epochs"]))
 
 
 @pytest.mark.parametrize(

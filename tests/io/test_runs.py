@@ -32,7 +32,7 @@ class Runs:
     def read(self, starts, length):
         """Checks the rows, and returns the tasks."""
         spans = Spans(starts, np.full(len(starts), length))
-        addresses, tasks = self.reader.read(spans, lambda *job: self.pool.submit(*job, (0, 0)))
+        addresses, tasks = self.reader.read(spans, lambda *job: self.pool.submit(*job, 0))
         for sign, own in zip((1, -1), tasks, strict=True):
             chunks = [self.pool.wait(task)[0].values for task in own]
             found = [chunks[a >> ROW_BITS][a % (1 << ROW_BITS) :][: b - a] for a, b in addresses]

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from merlin_lite import CheckpointError, Dataset, Hash, Loader, Vocabulary
-from merlin_lite._sources.parquet.source import ParquetSource
+from merlin_lite._pipeline.decoding import Decoding
 from tests.support import batch_ids, flat, numbered_table, write_layout
 
 LAYOUT = [[13, 20], [], [7, 9]]
@@ -132,13 +132,13 @@ def test_a_remainder_smaller_than_the_world_is_given_up_only_on_request(folder):
 
 
 def test_resuming_reads_only_what_is_left(tmp_path, monkeypatch):
-    folder = write_layout(tmp_path, [[10] * 50])
-    saver = make(folder, 10, shuffle_window=20)
-    take(saver, 47)
-    scanned, scan = [], ParquetSource.scan
-    monkeypatch.setattr(ParquetSource, "scan", lambda *a: scanned.append(a[1]) or scan(*a))
-    assert len(batch_ids(make(folder, 10, state=saver.state_dict(), shuffle_window=20))) == 3
-    assert len(scanned) == 4
+    folder = write_layout(tmp_path, [[512]])
+    saver = make(folder, 8, shuffle_window=16)
+    take(saver, 61)
+    asked, supply = [], Decoding.supply
+    monkeypatch.setattr(Decoding, "supply", lambda *a: asked.append(a[1].rows.total) or supply(*a))
+    assert len(batch_ids(make(folder, 8, state=saver.state_dict(), shuffle_window=16))) == 3
+    assert sum(asked) == 2 * 16
 
 
 def test_the_saved_window_and_drawn_seed_finish_the_epoch(folder):

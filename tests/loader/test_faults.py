@@ -70,7 +70,9 @@ def test_a_pass_goes_on_where_it_failed_once_the_file_is_back(tmp_path):
     victim = folder / f"part_{expected[50] // 20}.parquet"
     shutil.move(victim, tmp_path)
     before = read_until_error(iterator, victim.name)
-    assert before == expected[:36]
+    # Whole batches, up to the first window that needs the file.
+    first = min(expected.index(row) for row in range(100) if row // 20 == expected[50] // 20)
+    assert before == expected[: first // 10 * 10 // 6 * 6] != []
     shutil.move(tmp_path / victim.name, victim)
     assert before + flat(batch_ids(iterator)) == expected
 

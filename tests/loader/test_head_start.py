@@ -66,7 +66,7 @@ def test_the_next_epoch_s_first_batch_needs_no_reading(folder, monkeypatch):
 
 def test_the_head_start_repeats_no_work(folder, monkeypatch):
     loads, supply = [], Decoding.supply
-    monkeypatch.setattr(Decoding, "supply", lambda *a: loads.append(a[1].total) or supply(*a))
+    monkeypatch.setattr(Decoding, "supply", lambda *a: loads.append(a[1].count) or supply(*a))
     with after_an_epoch(Dataset(folder)) as loader:
         ahead = sum(loads) - 2_000
         list(loader)

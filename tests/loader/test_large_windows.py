@@ -16,7 +16,7 @@ from merlin_lite import Dataset, Loader, Truncate
 from merlin_lite.backends.host import narrow_columns, plain_lists
 from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.backends.layout import Column, Layout, Take
-from merlin_lite.plan.gather import GatherPlan, Lane
+from merlin_lite.plan.gather import GatherPlan, Lanes
 from merlin_lite.plan.spans import Spans
 
 ROWS = 150_003  # several loads, so that rows are carried over
@@ -118,7 +118,7 @@ def gather_beside_a_forbidden_page():
     offsets = np.append(np.arange(size + 1), [size] * 9)  # the last lists are empty
     rows, backend = range(len(offsets) - 1), HostBackend(room=2**20)
     for window, is_repacked in (len(rows), True), (64, False):
-        plan = GatherPlan((Lane(rows, rows, rows, window, key=1),), [0, len(rows)])
+        plan = GatherPlan(Lanes(0, len(rows), 0, len(rows), 0, 1, window).table(), [0, len(rows)])
         (picks,) = backend.pick(Spans.between(0, len(rows)), plan)
         chunks = [Column(memory[:size], (offsets,))]
         (gathered,) = backend.take([Take(chunks, Layout(memory.dtype, 1), picks, plan.cuts)])

@@ -112,7 +112,8 @@ def test_what_cannot_fit_is_refused_with_a_limit_that_does(sources, kind, option
     limit = int(re.search(r'"(\d+)MiB"', str(refusal.value))[1]) * MIB
     loader = Loader(dataset, memory_limit=limit, **options)
     assert sorted(ids_of(loader)) == list(range(ROWS))
-    assert limit / 2 < loader.stats()["peak_bytes"] < 1.5 * limit
+    # The limit allows for two lanes that meet the long rows at once, which they need not.
+    assert limit / (4 if "shuffle" in options else 2) < loader.stats()["peak_bytes"] < 1.5 * limit
 
 
 @pytest.mark.parametrize("form", ["parquet", "arrow"])

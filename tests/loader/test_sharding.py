@@ -47,7 +47,10 @@ def check_against_reference(dataset, row_groups, job, epoch, in_memory):
     if job["shuffle"]:
         window = max(1, rows) if job["shuffle_window"] == "all" else job["shuffle_window"]
         shares = reference.shuffled_shares(
-            row_groups, world, job["seed"], epoch, window, in_memory=in_memory, cache=job["cache"]
+            *(rows, world, job["seed"], epoch, window, job["batch_size"]),
+            in_memory=in_memory,
+            cache=job["cache"],
+            sweeps=job.get("sweeps", 1),
         )
     expected = reference.batches(shares, job["batch_size"], job["drop_last"], job["even_steps"])
     if expected is None:
@@ -96,11 +99,13 @@ def test_sliced_and_chunked_tables_follow_the_reference(target):
     check()
 
 
-@pytest.mark.parametrize("cache", [False, True])
-def test_blocks_of_several_rows_follow_the_reference(target, cache):
-    job = {"global_size": 2, "batch_size": 500, "drop_last": False, "even_steps": True}
-    job |= {"shuffle": True, "shuffle_window": 1100, "cache": cache, "seed": 5}
-    check_against_reference(target.dataset(numbered_table(5003)), [5003], job, 1, in_memory=True)
+@pytest.mark.parametrize("more", [{}, {"cache": True}, {"sweeps": 3}], ids=str)
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_many_lanes_follow_the_reference(target, tmp_path, more, in_memory):
+    job = {"global_size": 2, "batch_size": 333, "drop_last": False, "even_steps": True}
+    job |= {"shuffle": True, "shuffle_window": 600, "cache": False, "seed": 5} | more
+    source = numbered_table(3003) if in_memory else write_layout(tmp_path, [[900, 103], [2000]])
+    check_against_reference(target.dataset(source), [3003], job, 1, in_memory)
 
 
 def test_windows_whose_lists_are_all_empty(target):
@@ -110,7 +115,9 @@ def test_windows_whose_lists_are_all_empty(target):
     assert sum(len(features["items__offsets"]) - 1 for features, _ in batches) == 41
 
 
-def test_the_order_ignores_memory_threads_partitions_and_global_randomness(tmp_path):
+def test_the_order_of_a_given_window_ignores_memory_threads_partitions_and_global_randomness(
+    tmp_path,
+):
     dataset = Dataset(write_layout(tmp_path, [[3000, 500], [1500]]), device="cpu")
     options = {"batch_size": 64, "shuffle": True, "shuffle_window": 700}
     expected = all_ranks(dataset, 2, **options)
@@ -119,14 +126,21 @@ def test_the_order_ignores_memory_threads_partitions_and_global_randomness(tmp_p
     assert all_ranks(dataset.repartition(7), 2, threads=1, **options) == expected
 
 
-def test_the_default_window_is_a_number_of_rows_or_of_bytes():
-    def window(width):
-        chunk = pa.FixedSizeListArray.from_arrays(np.zeros(width * 1000, np.int8), width)
-        loader = Loader(Dataset(pa.table({"x": pa.chunked_array([chunk] * 600)})), 8, True)
-        return loader._engine.progress.window()
-
-    assert window(512) == 524_288
-    assert window(4096) == 65_536
+@pytest.mark.parametrize(
+    ("width", "rows", "options", "expected"),
+    [
+        (512, 600_000, {}, 524_288),
+        (4096, 600_000, {"memory_limit": "512MiB"}, 65_536),
+        (4096, 600_000, {"memory_limit": "3GiB"}, 150_000),
+        (4088, 6_000_000, {}, 131_072),
+        (1, 6_000_000, {"global_size": 2, "global_rank": 0}, 750_000),
+        (1, 6_000_000, {"global_size": 2, "global_rank": 0, "lanes": 64}, 1_500_000),
+    ],
+)
+def test_the_default_window_follows_from_the_share_and_the_limit(width, rows, options, expected):
+    chunk = pa.FixedSizeListArray.from_arrays(np.zeros(width * 10_000, np.int8), width)
+    table = pa.table({"x": pa.chunked_array([chunk] * (rows // 10_000))})
+    assert Loader(Dataset(table), 8, True, **options)._engine.progress.window() == expected
 
 
 def test_files_come_in_natural_order(tmp_path):
@@ -134,15 +148,17 @@ def test_files_come_in_natural_order(tmp_path):
     assert flat(batch_ids(Loader(dataset, 5))) == list(range(24))
 
 
-def test_the_cuts_between_ranks_move_unless_there_is_a_cache(tmp_path):
-    dataset = Dataset(write_layout(tmp_path, [[200]]), device="cpu")
+def test_a_ranks_rows_change_unless_there_is_a_cache(tmp_path):
+    dataset = Dataset(write_layout(tmp_path, [[2000]]), device="cpu")
 
     def first_shares(cache):
-        epochs = [all_ranks(dataset, 2, e, batch_size=9, shuffle=True, cache=cache) for e in (0, 1)]
+        epochs = [
+            all_ranks(dataset, 2, e, batch_size=99, shuffle=True, cache=cache) for e in range(4)
+        ]
         return [flat(ranks[0]) for ranks in epochs]
 
-    assert len({frozenset(share) for share in first_shares(cache=False)}) == 2
-    one, other = first_shares(cache=True)
+    assert len({frozenset(share) for share in first_shares(cache=False)}) == 4
+    one, other, *_ = first_shares(cache=True)
     assert set(one) == set(other)
     assert one != other
 
@@ -171,7 +187,9 @@ def test_a_rank_decodes_each_row_group_of_its_share_once(tmp_path, monkeypatch, 
     monkeypatch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
     loader = Loader(dataset, 16, shuffle, global_size=3, global_rank=1, shuffle_window=70)
     delivered = {row // 50 for row in flat(batch_ids(loader))}
-    assert sorted(scanned) == sorted(delivered)
+    # Each of the five lanes comes back to the one that it started in.
+    assert set(scanned) == delivered
+    assert len(scanned) <= len(delivered) + 5 * shuffle
 
 
 def test_an_epoch_with_rows_but_no_batches_is_refused():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from merlin_lite.backends.host.permute import permute
-from merlin_lite.plan.keys import derive_key, shuffled_range
+from merlin_lite.plan.keys import derive_key, random_words
 from tests import reference
 
 
@@ -57,8 +57,9 @@ def test_a_large_window_leaves_no_trace_of_the_old_order():
     assert abs(np.corrcoef(slots, np.arange(len(slots)))[0, 1]) < 0.01
 
 
-def test_all_orders_of_row_groups_are_equally_likely():
-    orders = Counter(tuple(shuffled_range(4, derive_key("deal", 0, n))) for n in range(4_800))
+def test_all_orders_of_runs_are_equally_likely():
+    words = (random_words(derive_key("runs", 0, n), np.arange(4)) for n in range(4_800))
+    orders = Counter(tuple(own.argsort()) for own in words)
     assert_uniform(list(orders.values()), 24)
 
 

@@ -15,8 +15,8 @@ from merlin_lite.backends.cuda.handover import Pace, StreamHandover
 from merlin_lite.backends.cuda.launch import Launch
 from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Take
 from merlin_lite.backends.sampling import IdWeights
-from merlin_lite.plan.gather import GatherPlan
-from merlin_lite.plan.spans import Spans
+from merlin_lite.plan.gather import WANTED, GatherPlan
+from merlin_lite.plan.spans import Spans, running_total
 
 
 class CudaBackend:
@@ -61,12 +61,12 @@ class CudaBackend:
         picks = [self.gpu.empty(plan.rows).array for plan in plans]
         launch = Launch(self.gpu, "pick_rows")
         for out, plan in zip(picks, plans, strict=True):
-            for slots, wanted, into, window, origin, key in plan.lanes:
-                launch.add(
-                    len(wanted),
-                    *(out, into.start, into.step, starts, edges, len(starts)),
-                    *(slots.start, len(slots), wanted.start, len(wanted), window, origin, key),
-                )
+            lanes, lane_edges = plan.lanes, running_total(plan.lanes[:, WANTED]).tolist()
+            launch.add(
+                plan.rows,
+                *(out, starts, edges, len(starts)),
+                *(lanes.ravel().tolist(), lane_edges, len(lanes), plan.key),
+            )
         launch.run()
         return picks
 

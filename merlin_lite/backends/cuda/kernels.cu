@@ -85,35 +85,37 @@ __device__ __forceinline__ i64 permute(i64 value, i64 size, u64 key) {
   return value;
 }
 
-// One `Lane` of plan/gather.py.
+// One of the `Lanes` of plan/gather.py.
+struct Lane {
+  i64 first_slot, slots, first, wanted, into, step, window, origin;
+};
+
 struct PickJob {
   i64* picks;
-  i64 into;
-  i64 into_step;
   const i64* starts;  // the spans of addresses
   const i64* edges;
   i64 spans;
-  i64 first_slot;
-  i64 slots;
-  i64 first_wanted;
-  i64 count;
-  i64 window;
-  i64 origin;
+  const Lane* lanes;
+  const i64* lane_edges;  // the running total of what they want
+  i64 lane_count;
   u64 key;
 };
 
 KERNEL(pick_rows, PickJob) {
-  FOR_EACH_INDEX(i, job.count) {
-    i64 slot = job.first_wanted + i;
-    if (job.window > 1) {
-      const i64 start = slot - slot % job.window;
-      const i64 rest = job.slots - start;
-      const u64 key = mix64(job.key + (u64)(job.origin + start) * GOLDEN);
-      slot = start + permute(slot - start, rest < job.window ? rest : job.window, key);
+  FOR_EACH_INDEX(i, job.lane_edges[job.lane_count]) {
+    const i64 number = last_at_most(job.lane_edges, 0, job.lane_count - 1, i);
+    const Lane lane = job.lanes[number];
+    const i64 turn = i - job.lane_edges[number];
+    i64 slot = lane.first + turn;
+    if (lane.window > 1) {
+      const i64 start = slot - slot % lane.window;
+      const i64 rest = lane.slots - start;
+      const u64 key = mix64(job.key + (u64)(lane.origin + start) * GOLDEN);
+      slot = start + permute(slot - start, rest < lane.window ? rest : lane.window, key);
     }
-    slot += job.first_slot;
+    slot += lane.first_slot;
     const i64 span = last_at_most(job.edges, 0, job.spans - 1, slot);
-    job.picks[job.into + i * job.into_step] = job.starts[span] + slot - job.edges[span];
+    job.picks[lane.into + turn * lane.step] = job.starts[span] + slot - job.edges[span];
   }
 }
 

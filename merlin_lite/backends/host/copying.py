@@ -43,6 +43,16 @@ def gather_fixed(outs: Integers, chunks: Integers, picks: Integers, widths: Inte
             _copy_each(out, chunks[column], picks, width)
 
 
+@lean_kernel
+def copy_runs(outs: Integers, chunks: Integers, runs: Integers, widths: Integers) -> None:
+    """The same for `Runs.plain`."""
+    for column in range(len(outs)):
+        out, width = outs[column], widths[column]
+        for run in range(len(runs)):
+            source = address_of(chunks[column], runs[run, 0], width)
+            copy_bytes(out + runs[run, 2] * width, source, runs[run, 1] * width)
+
+
 @inline
 def _kept(chunks: Integers, pick: int, limit: int, keep_last: bool) -> tuple[int, int]:
     """The address of the first item that a list keeps, and how many it keeps."""
@@ -59,12 +69,11 @@ def count_items(out: Integers, chunks: Integers, picks: Integers, limit: int) ->
 
 
 @lean_kernel
-def count_spans(
-    out: Integers, chunks: Integers, starts: Integers, edges: Integers, limit: int
-) -> None:
-    """The same for spans of lists, each of which fills `out` from one edge to the next."""
-    for span in range(len(starts)):
-        offsets, own = address_of(chunks, starts[span], 8), out[edges[span] : edges[span + 1]]
+def count_runs(out: Integers, chunks: Integers, runs: Integers, limit: int) -> None:
+    """The same for `Runs.plain`."""
+    for run in range(len(runs)):
+        offsets, into = address_of(chunks, runs[run, 0], 8), runs[run, 2]
+        own = out[into : into + runs[run, 1]]
         for i in range(len(own)):
             own[i] = min(load_int64(offsets + i * 8 + 8) - load_int64(offsets + i * 8), limit)
 

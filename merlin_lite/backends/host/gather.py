@@ -18,6 +18,7 @@ from merlin_lite.backends.layout import (
     Take,
     offset_cuts,
 )
+from merlin_lite.plan.gather import ROW_BITS
 from merlin_lite.plan.spans import Integers, running_total
 
 
@@ -40,7 +41,9 @@ def stack(columns: Sequence[Array], cuts: list[int]) -> Gathered:
     rows, dtype = len(columns[0]), columns[0].dtype
     out = empty_values(Layout(dtype, 0, (len(columns),)), rows)
     if len(columns) >= narrow_columns.ABREAST and dtype.itemsize in narrow_columns.WIDTHS:
-        narrow_columns.stack_columns(out.ctypes.data, addresses(columns), rows, dtype.itemsize)
+        narrow_columns.weave(
+            addresses([out]), addresses(columns)[None], rows, np.array([dtype.itemsize])
+        )
     else:
         np.stack(columns, axis=1, out=out)
     return _gathered(out, cuts)
@@ -48,7 +51,15 @@ def stack(columns: Sequence[Array], cuts: list[int]) -> Gathered:
 
 def _gather_fixed(outs: Integers, chunks: Integers, picks: Picks, widths: Integers) -> None:
     left = np.ones(len(outs), bool)
-    if picks.repacking:
+    if runs := picks.runs:
+        left = ~np.isin(widths, narrow_columns.WIDTHS) if runs.turns else ~left
+        own, sources, sizes = outs[~left], chunks[~left], widths[~left]
+        copying.copy_runs(own, sources, runs.plain, sizes)
+        if runs.turns:
+            chunk, row = np.divmod(runs.woven, 1 << ROW_BITS)
+            lanes = np.ascontiguousarray(sources[:, chunk] + np.outer(sizes, row))
+            narrow_columns.weave(own + runs.into * sizes, lanes, runs.turns, sizes)
+    elif picks.repacking:
         spans, rows, slots, most_bytes = picks.repacking
         for width in narrow_columns.WIDTHS:
             same = np.flatnonzero(widths == width)
@@ -76,8 +87,8 @@ def _gather_lists(take: Take, picks: Picks) -> Gathered:
 
 def _count(take: Take, offsets: Integers, picks: Picks) -> Gathered:
     lengths = empty(take.cuts[-1])
-    if spans := picks.in_order:
-        copying.count_spans(lengths, offsets, spans.starts, spans.edges, take.fit.limit)
+    if picks.runs and not picks.runs.turns:
+        copying.count_runs(lengths, offsets, picks.runs.plain, take.fit.limit)
     else:
         copying.count_items(lengths, offsets, picks.addresses, take.fit.limit)
     return _gathered(lengths, take.cuts)

@@ -22,8 +22,8 @@ def empty_values(layout: Layout, count: int) -> npt.NDArray[Any]:
     return empty(math.prod(shape), layout.dtype).reshape(shape)
 
 
-def copied(array: npt.NDArray[Any]) -> npt.NDArray[Any]:
-    copy = empty(array.size, array.dtype).reshape(array.shape)
+def copied(array: npt.NDArray[Any], dtype: npt.DTypeLike | None = None) -> npt.NDArray[Any]:
+    copy = empty(array.size, dtype or array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
 

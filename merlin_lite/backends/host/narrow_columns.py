@@ -18,8 +18,8 @@ ABREAST = 4
 WIDTHS = (1, 2, 4, 8)
 # Rows between asking for memory and needing it.
 _LOOKAHEAD = 64
-# Rows stacked at a time: few enough to stay in the first-level cache.
-_TILE_ROWS = 1024
+# Of the result, woven at a time: few enough to stay in cache.
+_TILE_BYTES, _LEAST_TILE_ROWS = 16_384, 64
 
 Four: TypeAlias = tuple[int, int, int, int]
 
@@ -103,26 +103,28 @@ def gather_columns(
 
 
 @inline
-def _stack(out: int, columns: Integers, rows: int, width: int) -> None:
-    stride = len(columns) * width
-    for top in range(0, rows, _TILE_ROWS):
-        for column in range(0, len(columns), ABREAST):
+def _weave(out: int, arrays: Integers, rows: int, width: int) -> None:
+    stride = len(arrays) * width
+    tile = max(_TILE_BYTES // stride // _LEAST_TILE_ROWS, 1) * _LEAST_TILE_ROWS
+    for top in range(0, rows, tile):
+        for first in range(0, len(arrays), ABREAST):
             # The last four may overlap those before.
-            a = min(column, len(columns) - ABREAST)
-            four = _moved((columns[a], columns[a + 1], columns[a + 2], columns[a + 3]), top * width)
+            a = min(first, len(arrays) - ABREAST)
+            four = _moved((arrays[a], arrays[a + 1], arrays[a + 2], arrays[a + 3]), top * width)
             _side_by_side(
-                out + top * stride + a * width, stride, four, min(_TILE_ROWS, rows - top), width
+                out + top * stride + a * width, stride, four, min(tile, rows - top), width
             )
 
 
 @lean_kernel
-def stack_columns(out: int, columns: Integers, rows: int, width: int) -> None:
-    """Write at least `ABREAST` flat arrays, at the addresses `columns`, side by side."""
-    if width == 4:
-        _stack(out, columns, rows, 4)
-    elif width == 8:
-        _stack(out, columns, rows, 8)
-    elif width == 2:
-        _stack(out, columns, rows, 2)
-    else:
-        _stack(out, columns, rows, 1)
+def weave(outs: Integers, arrays: Integers, rows: int, widths: Integers) -> None:
+    """Write to each of `outs` an item of each of its four or more `arrays` in turn."""
+    for i in range(len(outs)):
+        if widths[i] == 4:
+            _weave(outs[i], arrays[i], rows, 4)
+        elif widths[i] == 8:
+            _weave(outs[i], arrays[i], rows, 8)
+        elif widths[i] == 2:
+            _weave(outs[i], arrays[i], rows, 2)
+        else:
+            _weave(outs[i], arrays[i], rows, 1)

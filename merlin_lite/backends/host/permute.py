@@ -8,6 +8,17 @@ import numpy as np
 import numpy.typing as npt
 
 from merlin_lite.backends.host.jit import inline, lean_kernel
+from merlin_lite.plan.gather import (
+    FIRST,
+    FIRST_SLOT,
+    INTO,
+    ORIGIN,
+    SLOTS,
+    STEP,
+    WANTED,
+    WINDOW,
+    Lanes,
+)
 from merlin_lite.plan.spans import Integers
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -57,47 +68,53 @@ def permute(
     out: Integers, first: int, total: int, window: int, origin: int, key: np.uint64
 ) -> None:
     """Write the slots of positions `first:first + len(out)`, of `total` in windows of `window`."""
+    permute_lanes(out, Lanes(0, total, first, len(out), 0, 1, window, origin).table(), key)
+
+
+def permute_lanes(out: Integers, lanes: Integers, key: np.uint64) -> None:
+    """Write the slots that a table of `Lanes` wants."""
     values, owners = np.empty((2, _TILE), np.int64)
-    _permute(
-        out, first, total, window, origin, key, values, owners, np.empty((2, _TILE), np.uint32)
-    )
+    _permute(out, lanes, key, values, owners, np.empty((2, _TILE), np.uint32))
 
 
 @lean_kernel
 def _permute(
     out: Integers,
-    first: int,
-    total: int,
-    window: int,
-    origin: int,
+    lanes: Integers,
     key: np.uint64,
     values: Integers,
     owners: Integers,
     halves: npt.NDArray[np.uint32],
 ) -> None:
-    done = 0
-    while done < len(out):
-        position = first + done
-        start = position - position % window
-        size = min(window, total - start)
-        window_key = _mix64(key + np.uint64(origin + start) * _GOLDEN)
-        bits = _LEAST_BITS
-        while 1 << bits < size:
-            bits += 1
+    for number in range(len(lanes)):
+        lane = lanes[number]
+        first_slot, window, step = lane[FIRST_SLOT], lane[WINDOW], lane[STEP]
+        position, stop, into = lane[FIRST], lane[FIRST] + lane[WANTED], lane[INTO]
+        if window == 1:
+            for i in range(stop - position):
+                out[np.uint64(into + i * step)] = first_slot + position + i
+            continue
+        while position < stop:
+            start = position - position % window
+            size = min(window, lane[SLOTS] - start)
+            window_key = _mix64(key + np.uint64(lane[ORIGIN] + start) * _GOLDEN)
+            bits = _LEAST_BITS
+            while 1 << bits < size:
+                bits += 1
 
-        tile = min(_TILE, len(out) - done, start + size - position)
-        for i in range(tile):
-            values[i], owners[i] = position - start + i, done + i
-        outside = tile
-        while outside:
-            _encipher(values, outside, bits, window_key, halves)
-            count, outside = outside, 0
-            for i in range(count):
-                value, owner = values[i], owners[i]
-                out[owner] = start + value
-                values[outside], owners[outside] = value, owner
-                outside += int(value >= size)
-        done += tile
+            tile = min(_TILE, stop - position, start + size - position)
+            for i in range(tile):
+                values[i], owners[i] = position - start + i, into + i * step
+            outside = tile
+            while outside:
+                _encipher(values, outside, bits, window_key, halves)
+                count, outside = outside, 0
+                for i in range(count):
+                    value, owner = values[i], owners[i]
+                    out[np.uint64(owner)] = first_slot + start + value
+                    values[np.uint64(outside)], owners[np.uint64(outside)] = value, owner
+                    outside += int(value >= size)
+            position, into = position + tile, into + tile * step
 
 
 def slots_to_addresses(slots: Integers, starts: Integers, edges: Integers) -> None:

@@ -30,7 +30,7 @@ class StorageLayout:
         rows = source.piece_rows
         fields = loadable._data.fields(loadable.schema.column_names, ())
         decoded = sum((decoded_bytes(source, field) for field in fields), np.zeros_like(rows))
-        window = Weights(rows, decoded).default_window()
+        window = Weights(rows, decoded).usual_rows()
         files = [file for file, _ in source.pieces_by_file()]
         return cls(_engine(source), files, rows[rows > 0], decoded[rows > 0], window)
 

@@ -1,0 +1,34 @@
+"""Choosing a shuffle's window and lanes. With the seed and the epoch, they decide its order."""
+
+from merlin_lite._pipeline.contents import Contents
+from merlin_lite._pipeline.settings import Settings
+from merlin_lite._sources.memory import MemorySource
+from merlin_lite.plan.budget import WINDOWS_PER_LIMIT, default_window, job_window, least_limit
+from merlin_lite.plan.shuffle import Shuffle, lanes_per_rank
+
+
+def choose_shuffle(
+    contents: Contents, settings: Settings, seed: int, epoch: int, world: int
+) -> Shuffle:
+    rows, lanes, sweeps = max(1, contents.rows), settings.lanes, settings.sweeps
+    window = window_rows(contents, settings, world)
+    if lanes is not None:
+        return Shuffle(seed, epoch, lanes, -(-window // lanes), None, sweeps, moves=False)
+    source, size = contents.source, settings.rank_batch_size(world)
+    seeks_freely = settings.cache or isinstance(source, MemorySource)
+    own = lanes_per_rank(rows, world, window, size, seeks_freely)
+    own = max(own, -(-source.least_lanes // world))
+    return Shuffle(seed, epoch, own * world, -(-window // own), world, sweeps, not settings.cache)
+
+
+def window_rows(contents: Contents, settings: Settings, world: int) -> int:
+    """A rank's, or with fixed lanes the whole job's."""
+    share = max(1, -(-contents.rows // (1 if settings.lanes else world)))
+    weights, limit, window = contents.weights, settings.memory_limit, settings.window
+    if window is not None:
+        return share if window == "all" else min(window, share)
+    if settings.lanes:
+        return min(share, job_window(share, weights.on_average(share), limit))
+    rest = least_limit(weights, contents.gathered_weights, 1, settings.rank_batch_size(world))
+    room = 0 if contents.long_rows(limit) else min(limit // WINDOWS_PER_LIMIT, (limit - rest) // 2)
+    return min(share, default_window(weights, share, room))

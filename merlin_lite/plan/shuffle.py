@@ -1,0 +1,94 @@
+"""What decides a shuffled order, and which rows each of its lanes reads.
+
+The table is cut into equal *stretches*, one for each *lane*. A lane reads its stretch in long
+runs, and permutes the rows a window at a time. The order takes a row from each lane in turn, so
+position `p` is row `p // lanes` of lane `p % lanes`. With 12 rows, 3 lanes and windows of 2:
+
+    lane 0   stretch 0..3    reads 1 2 3 0      gives 2 1 3 0
+    lane 1   stretch 8..11   reads 8 9 10 11    gives 8 9 11 10
+    lane 2   stretch 4..7    reads 6 7 4 5      gives 7 6 5 4
+    order    2 8 7  1 9 6  3 11 5  0 10 4
+
+The permutation is the only step that is made row by row, so the back ends make it. Saved
+checkpoints point into this order, so it never changes.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from merlin_lite.plan.keys import derive_key, random_below, random_words
+from merlin_lite.plan.schedule import share_edges
+from merlin_lite.plan.spans import Integers, Spans, running_total
+
+# Each run starts with a seek, which can cost a row group.
+_LEAST_RUN_ROWS = 1 << 21
+_LANES, _MOST_LANES = 16, 256
+_LEAST_LANE_ROWS, _LEAST_LANE_WINDOW = 64, 2
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    seed: int
+    epoch: int
+    lanes: int  # of all ranks
+    window: int  # of one lane
+    # The ranks that the lanes were made for, or None if they were fixed for any number.
+    world: int | None
+    sweeps: int = 1
+    # Whether lanes get other stretches in each epoch. Those of a cache cannot.
+    moves: bool = True
+
+    def key(self, purpose: str, sweep: int) -> int:
+        return derive_key(purpose, self.seed, self.epoch, sweep)
+
+
+def lanes_per_rank(rows: int, world: int, window: int, batch_size: int, seeks_freely: bool) -> int:
+    if world == 1 and window >= rows:
+        return 1  # which is a uniform shuffle
+    # With more lanes than a batch has rows, some would never meet in one.
+    most = min(max(batch_size, _LANES), _MOST_LANES) if seeks_freely else _LANES
+    return max(1, min(most, window // _LEAST_LANE_WINDOW, rows // world // _LEAST_LANE_ROWS))
+
+
+class Deal:
+    """The lanes of one sweep. A *place* counts their rows as they are read, lane after lane."""
+
+    def __init__(self, rows: int, shuffle: Shuffle, sweep: int) -> None:
+        self._shuffle, self._sweep = shuffle, sweep
+        self.lanes, self.window = shuffle.lanes, shuffle.window
+        self.key = shuffle.key("rows", sweep)
+        self.edges = share_edges(rows, self.lanes)
+        self.sizes = np.diff(self.edges)
+
+    @cached_property
+    def stretch_starts(self) -> Integers:
+        shift = self._shuffle.key("stretches", self._sweep) if self._shuffle.moves else 0
+        stretch = (np.arange(self.lanes) * _stride(self.lanes) + shift % self.lanes) % self.lanes
+        return running_total(self.sizes[np.argsort(stretch)])[stretch]
+
+    @cached_property
+    def rows(self) -> Spans:
+        """The row at each place."""
+        lanes, sizes = np.arange(self.lanes), self.sizes[:, None]
+        count = max(1, int(sizes.min()) // max(self.window, _LEAST_RUN_ROWS))
+        words = random_words(self._shuffle.key("runs", self._sweep), np.arange(self.lanes * count))
+        runs = words.reshape(-1, count).argsort(axis=1)  # (lanes, runs)
+        starts = sizes * runs // count
+        lengths = sizes * (runs + 1) // count - starts
+
+        # The runs are counted from a keyed row of the stretch, so one of them goes round its end.
+        bounds = np.where(self.sizes > self.window, self.sizes, 1)
+        turns = random_below(bounds, self._shuffle.key("turns", self._sweep), lanes)
+        starts = (starts + turns[:, None]) % np.maximum(sizes, 1)
+        before_end = np.minimum(lengths, sizes - starts)
+        starts = np.stack([starts, 0 * starts], axis=2) + self.stretch_starts[:, None, None]
+        return Spans(starts.ravel(), np.stack([before_end, lengths - before_end], axis=2).ravel())
+
+
+def _stride(lanes: int) -> int:
+    """Near the golden section, so that any few lanes in succession are spread over the table."""
+    return next(s for s in itertools.count(lanes * 382 // 1000 + 1) if math.gcd(s, lanes) == 1)
