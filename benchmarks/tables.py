@@ -45,7 +45,7 @@ def _raw_clicks(rng: np.random.Generator, rows: int) -> Columns:
     """Criteo's log as it is published: counts, and ids as eight hexadecimal digits."""
     counts = {f"count_{i}": _ids(rng, rows, 4 ** (1 + i % 8), np.int32) for i in range(13)}
     ids = {
-        f"id_{i}": _hexadecimal(_ids(rng, rows, size, np.uint32))
+        f"id_{i}": hexadecimal(_ids(rng, rows, size, np.uint32))
         for i, size in enumerate(CARDINALITIES)
     }
     return {
@@ -54,7 +54,7 @@ def _raw_clicks(rng: np.random.Generator, rows: int) -> Columns:
     }
 
 
-def _hexadecimal(ids: pa.Array) -> pa.Array:
+def hexadecimal(ids: pa.Array) -> pa.Array:
     scrambled = (ids.to_numpy() + np.uint32(1)) * np.uint32(0x9E3779B1)
     return pa.array(np.frombuffer(scrambled.tobytes().hex().encode(), "S8")).cast(pa.string())
 
