@@ -25,7 +25,7 @@ from merlin_lite._sources.partitions import read_frames
 from merlin_lite._sources.schema_lookup import open_schema
 from merlin_lite.backends.devices import DECODERS, DeviceLike, parse_device
 from merlin_lite.io._merlin import MerlinDatasetMembers, MerlinKeywords
-from merlin_lite.io._replay import Replay
+from merlin_lite.io._replay import Replay, replayed
 from merlin_lite.io._views import DatasetViews
 from merlin_lite.plan.schedule import share_edges
 from merlin_lite.schema import Schema
@@ -194,6 +194,7 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
         """
         return fit(self._data, spec, extend, memory_limit, progress, self._client)
 
+    @replayed
     def encode(self, encoders: Mapping[str, Encoder]) -> Self:
         """A copy with these encoders, as from `encode=`. Other columns keep theirs."""
         dataset, columns = self._copy(), self._data.columns.encoded(Encoders(encoders))
