@@ -108,7 +108,7 @@ def shuffled(rows, seed, epoch, lanes, window, *, sweeps=1, moves=False, least_r
     """The epoch's order, for so many lanes in all and the window of one."""
     order = []
     for number in range(sweeps):
-        own = sweep_rows(rows, sweeps, number, key_of("sweeps", seed, epoch, 0))
+        own = sweep_rows(rows, sweeps, number, key_of("sweeps", seed, epoch))
         key = functools.partial(lambda n, purpose: key_of(purpose, seed, epoch, n), number)
         order += in_lanes(own, lanes, window, moves, key, least_run)
     return order

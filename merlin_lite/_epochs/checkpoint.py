@@ -80,7 +80,7 @@ def load(state: Any, contents: Contents, settings: Settings) -> Position:
     return Position(
         state["epoch"],
         remaining,
-        order and Shuffle(epoch=state["epoch"], **dict(zip(_ORDER, order, strict=True))),
+        order and Shuffle(**dict(zip(_ORDER, order, strict=True))),
     )
 
 

@@ -31,7 +31,7 @@ def sweeps_left(saved: Format1, source: Source, epoch: int, repeats: int) -> lis
     for repeat in range(repeats):
         own = Spans(left.starts[passes == repeat] - repeat * rows, left.lengths[passes == repeat])
         order = _Order(source, rows, epoch * repeats + repeat, *settings)
-        sweeps.append(Sweep(own.total, repeat, partial(_selection, order, own)))
+        sweeps.append(Sweep(own.total, order.epoch, 0, repeat, partial(_selection, order, own)))
     return sweeps
 
 

@@ -165,7 +165,7 @@ class Progress:
         if (shuffle := start.shuffle) is None:
             settings = replace(settings, cache=False, sweeps=1) if old else settings
             seed = self._seed(epoch) if seed is None else seed
-            shuffle = choose_shuffle(contents, settings, seed, epoch, world.size)
+            shuffle = choose_shuffle(contents, settings, seed, world.size)
         if old:
             return Order(sweeps_left(old, contents.source, epoch, contents.repeats), shuffle)
         sweeps = plan_sweeps(contents.rows, shuffle.sweeps, contents.repeats, shuffle.seed, epoch)

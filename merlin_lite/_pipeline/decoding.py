@@ -16,10 +16,8 @@ from merlin_lite.plan.sweeps import Sweep
 
 
 class Decoding:
-    def __init__(
-        self, resources: PassResources, epoch: int, setup: Setup, settings: Settings
-    ) -> None:
-        self._resources, self._epoch, self._groups = resources, epoch, setup.decode_groups
+    def __init__(self, resources: PassResources, setup: Setup, settings: Settings) -> None:
+        self._resources, self._groups = resources, setup.decode_groups
         contents, budget = resources.contents, setup.decoding
         self._options = ReadOptions(
             self._groups,
@@ -45,7 +43,7 @@ class Decoding:
 
     def _reader(self, sweep: Sweep) -> Reader:
         contents, backend = self._resources.contents, self._resources.backend
-        options = replace(self._options, epoch=self._epoch * contents.repeats + sweep.repeat)
+        options = replace(self._options, epoch=sweep.epoch)
         if sweep.selection is None:
             return contents.source.reader(contents.fields, backend, options)
         return SelectedReader(contents.source, sweep.selection, contents.fields, backend, options)

@@ -115,7 +115,7 @@ class Feed:
 
     def _queue(self, pass_: PassPlan, work: Work, budget: Budget, slots: MemorySlots) -> SlabQueue:
         resources, mixes = self._resources, self._setup.mixes
-        supply = self._cached(pass_) if self._setup.is_cached else self._decoded(pass_)
+        supply = self._cached(pass_) if self._setup.is_cached else self._decoded()
 
         def supplier(load: Load, room: Task[None]) -> list[Supply]:
             if mixes and isinstance(load, Shuffled):
@@ -159,8 +159,8 @@ class Feed:
         queue = self._queue(self._pass, self._pass.work(step), budget, free_slots(budget))
         yield from islice(self._run(queue, None), self._setup.decoding.load_rows // size)
 
-    def _decoded(self, pass_: PassPlan) -> _Supplying:
-        return Decoding(self._resources, pass_.start.epoch, self._setup, self._settings).supply
+    def _decoded(self) -> _Supplying:
+        return Decoding(self._resources, self._setup, self._settings).supply
 
     def _cached(self, pass_: PassPlan) -> _Supplying:
         contents, retained, rows = self._resources.contents, self._retained, rows_to_cache(pass_)
@@ -177,6 +177,6 @@ class Feed:
         return partial(retained.caches[key].supply, groups)
 
     def _fill(self, pass_: PassPlan, rows: Spans) -> Cache:
-        whole, supply = InOrder(rows, pass_.order.sweeps[0]), self._decoded(pass_)
+        whole, supply = InOrder(rows, pass_.order.sweeps[0]), self._decoded()
         loads = [load for load, _ in self._fit([whole], self._setup.decoding)]
         return Cache.fill(self._resources, lambda *both: [supply(*both)], rows, loads)

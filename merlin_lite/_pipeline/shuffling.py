@@ -7,18 +7,16 @@ from merlin_lite.plan.budget import WINDOWS_PER_LIMIT, default_window, job_windo
 from merlin_lite.plan.shuffle import Shuffle, lanes_per_rank
 
 
-def choose_shuffle(
-    contents: Contents, settings: Settings, seed: int, epoch: int, world: int
-) -> Shuffle:
+def choose_shuffle(contents: Contents, settings: Settings, seed: int, world: int) -> Shuffle:
     rows, lanes, sweeps = max(1, contents.rows), settings.lanes, settings.sweeps
     window = window_rows(contents, settings, world)
     if lanes is not None:
-        return Shuffle(seed, epoch, lanes, -(-window // lanes), None, sweeps, moves=False)
+        return Shuffle(seed, lanes, -(-window // lanes), None, sweeps, moves=False)
     source, size = contents.source, settings.rank_batch_size(world)
     seeks_freely = settings.cache or isinstance(source, MemorySource)
     own = lanes_per_rank(rows, world, window, size, seeks_freely)
     own = max(own, -(-source.least_lanes // world))
-    return Shuffle(seed, epoch, own * world, -(-window // own), world, sweeps, not settings.cache)
+    return Shuffle(seed, own * world, -(-window // own), world, sweeps, not settings.cache)
 
 
 def window_rows(contents: Contents, settings: Settings, world: int) -> int:

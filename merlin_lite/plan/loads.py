@@ -39,7 +39,6 @@ class InOrder:
 class Shuffled(ABC):
     """Whole windows of some lanes. A *round* is the positions of one window of every lane."""
 
-    sweep: Sweep
     deal: Deal
     positions: range  # of the sweep's
 
@@ -58,6 +57,10 @@ class Shuffled(ABC):
 
     @abstractmethod
     def _most_lanes(self) -> int: ...
+
+    @property
+    def sweep(self) -> Sweep:
+        return self.deal.sweep
 
     @property
     def key(self) -> int:

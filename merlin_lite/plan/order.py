@@ -49,21 +49,21 @@ class Order:
         positions, ranks = positions.split(edges)
         for (start, stop), rank in zip(positions, ranks.tolist(), strict=True):
             own = range(rank, self.rows, world)[start - edges[rank] : stop - edges[rank]]
-            yield from (OwnLanes(*part[:3]) for part in self._by_sweep(own))
+            yield from (OwnLanes(deal, part) for deal, part, _ in self._by_sweep(own))
 
     def of_steps(self, schedule: GlobalSchedule, rank: int, step: int) -> Iterator[Load]:
         positions = schedule.after(step)
         if not schedule.is_shared:
             own = positions[(rank - positions.start) % schedule.world :: schedule.world]
-            yield from (OwnLanes(*part[:3]) for part in self._by_sweep(own))
+            yield from (OwnLanes(deal, part) for deal, part, _ in self._by_sweep(own))
             return
 
         def runs_in(origin: int, part: range) -> tuple[Integers, Integers]:
             firsts, lengths = schedule.runs(rank, origin + part.start, origin + part.stop)
             return firsts - origin, lengths
 
-        for sweep, deal, part, origin in self._by_sweep(positions):
-            yield SharedLanes(sweep, deal, part, partial(runs_in, origin), schedule.lanes_per_rank)
+        for deal, part, origin in self._by_sweep(positions):
+            yield SharedLanes(deal, part, partial(runs_in, origin), schedule.lanes_per_rank)
 
     def _in_order(self, positions: Spans) -> Iterator[Load]:
         positions, numbers = positions.split(self._edges)
@@ -72,11 +72,10 @@ class Order:
             own = slice(first, first := first + len(list(run)))
             yield InOrder(Spans(starts[own], positions.lengths[own]), self.sweeps[number])
 
-    def _by_sweep(self, positions: range) -> Iterator[tuple[Sweep, Deal, range, int]]:
+    def _by_sweep(self, positions: range) -> Iterator[tuple[Deal, range, int]]:
         """Each sweep's part, counted from its first position, and that position."""
         assert self.shuffle is not None
-        for number, (start, stop) in enumerate(pairwise(self._edges.tolist())):
+        for sweep, (start, stop) in zip(self.sweeps, pairwise(self._edges.tolist()), strict=True):
             if own := between(positions, start, stop):
-                sweep = self.sweeps[number]
                 part = range(own[0] - start, own[-1] + 1 - start, own.step)
-                yield sweep, Deal(sweep.rows, self.shuffle, number), part, start
+                yield Deal(sweep, self.shuffle), part, start

@@ -23,6 +23,7 @@ import numpy as np
 from merlin_lite.plan.keys import derive_key, random_below, random_words
 from merlin_lite.plan.schedule import share_edges
 from merlin_lite.plan.spans import Integers, Spans, running_total
+from merlin_lite.plan.sweeps import Sweep
 
 # Each run starts with a seek, which can cost a row group.
 _LEAST_RUN_ROWS = 1 << 21
@@ -33,7 +34,6 @@ _LEAST_LANE_ROWS, _LEAST_LANE_WINDOW = 64, 2
 @dataclass(frozen=True)
 class Shuffle:
     seed: int
-    epoch: int
     lanes: int  # of all ranks
     window: int  # of one lane
     # The ranks that the lanes were made for, or None if they were fixed for any number.
@@ -41,9 +41,6 @@ class Shuffle:
     sweeps: int = 1
     # Whether lanes get other stretches in each epoch. Those of a cache cannot.
     moves: bool = True
-
-    def key(self, purpose: str, sweep: int) -> int:
-        return derive_key(purpose, self.seed, self.epoch, sweep)
 
 
 def lanes_per_rank(rows: int, world: int, window: int, batch_size: int, seeks_freely: bool) -> int:
@@ -57,16 +54,16 @@ def lanes_per_rank(rows: int, world: int, window: int, batch_size: int, seeks_fr
 class Deal:
     """The lanes of one sweep. A *place* counts their rows as they are read, lane after lane."""
 
-    def __init__(self, rows: int, shuffle: Shuffle, sweep: int) -> None:
-        self._shuffle, self._sweep = shuffle, sweep
+    def __init__(self, sweep: Sweep, shuffle: Shuffle) -> None:
+        self._key = lambda purpose: derive_key(purpose, shuffle.seed, sweep.epoch, sweep.number)
+        self.sweep, self.key, self._moves = sweep, self._key("rows"), shuffle.moves
         self.lanes, self.window = shuffle.lanes, shuffle.window
-        self.key = shuffle.key("rows", sweep)
-        self.edges = share_edges(rows, self.lanes)
+        self.edges = share_edges(sweep.rows, self.lanes)
         self.sizes = np.diff(self.edges)
 
     @cached_property
     def stretch_starts(self) -> Integers:
-        shift = self._shuffle.key("stretches", self._sweep) if self._shuffle.moves else 0
+        shift = self._key("stretches") if self._moves else 0
         stretch = (np.arange(self.lanes) * _stride(self.lanes) + shift % self.lanes) % self.lanes
         return running_total(self.sizes[np.argsort(stretch)])[stretch]
 
@@ -75,14 +72,14 @@ class Deal:
         """The row at each place."""
         lanes, sizes = np.arange(self.lanes), self.sizes[:, None]
         count = max(1, int(sizes.min()) // max(self.window, _LEAST_RUN_ROWS))
-        words = random_words(self._shuffle.key("runs", self._sweep), np.arange(self.lanes * count))
+        words = random_words(self._key("runs"), np.arange(self.lanes * count))
         runs = words.reshape(-1, count).argsort(axis=1)  # (lanes, runs)
         starts = sizes * runs // count
         lengths = sizes * (runs + 1) // count - starts
 
         # The runs are counted from a keyed row of the stretch, so one of them goes round its end.
         bounds = np.where(self.sizes > self.window, self.sizes, 1)
-        turns = random_below(bounds, self._shuffle.key("turns", self._sweep), lanes)
+        turns = random_below(bounds, self._key("turns"), lanes)
         starts = (starts + turns[:, None]) % np.maximum(sizes, 1)
         before_end = np.minimum(lengths, sizes - starts)
         starts = np.stack([starts, 0 * starts], axis=2) + self.stretch_starts[:, None, None]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from merlin_lite.plan.spans import Integers
 @dataclass(frozen=True, eq=False)
 class Sweep:
     rows: int  # that it takes
-    repeat: int = 0  # counts the passes of `Loader.epochs`
+    # Its keys follow from these. Each `repeat` of `Loader.epochs` counts as an epoch.
+    epoch: int = 0
+    number: int = 0
+    repeat: int = 0
     select: Callable[[], Selection] | None = None  # says which, unless it takes all
 
     @cached_property
@@ -24,17 +28,13 @@ class Sweep:
 
 def plan_sweeps(rows: int, count: int, repeats: int, seed: int, epoch: int) -> list[Sweep]:
     """So many sweeps give each row once, and all that `repeats` times."""
-    return [
-        Sweep(
-            len(range(number, rows, count)),
-            repeat,
-            partial(_OnePerBlock, rows, count, number, derive_key("sweeps", seed, epoch, repeat))
-            if count > 1
-            else None,
-        )
-        for repeat in range(repeats)
-        for number in range(count)
-    ]
+    sweeps = []
+    for repeat, number in product(range(repeats), range(count)):
+        own = epoch * repeats + repeat
+        select = partial(_OnePerBlock, rows, count, number, derive_key("sweeps", seed, own))
+        taken = len(range(number, rows, count))
+        sweeps.append(Sweep(taken, own, number, repeat, select if count > 1 else None))
+    return sweeps
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ def follow(rng, order, schedule, rank, done):
 def random_order(rng, lanes, world):
     rows, seed, window = rng.randint(30, 150), rng.randrange(99), rng.randint(1, 9)
     sweeps, moves = rng.choice([1, 1, 3]), world is not None and rng.random() < 0.5
-    shuffle = Shuffle(seed, 2, lanes, window, world, sweeps, moves)
+    shuffle = Shuffle(seed, lanes, window, world, sweeps, moves)
     options = {"sweeps": sweeps, "moves": moves, "least_run": LEAST_RUN}
     expected = reference.shuffled(rows, seed, 2, lanes, window, **options)
     assert sorted(expected) == list(range(rows))
@@ -94,7 +94,7 @@ def test_fixed_lanes_give_the_same_steps_on_any_number_of_ranks():
 @pytest.mark.parametrize("world", [3, 24, 33, 65, 96])
 @pytest.mark.parametrize("size", [8192, 1000])
 def test_ranks_that_share_lanes_read_few_of_them(world, size):
-    order = Order(plan_sweeps(10**6, 1, 1, 0, 0), Shuffle(0, 0, 64, 4096, None, moves=False))
+    order = Order(plan_sweeps(10**6, 1, 1, 0, 0), Shuffle(0, 64, 4096, None, moves=False))
     schedule = GlobalSchedule(range(10**6), 64, world, size, drop_last=False, even_steps=True)
     for rank in 0, world // 2, world - 1:
         (load,) = order.of_steps(schedule, rank, 0)
