@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import torch
 
@@ -131,7 +131,7 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
         versions = (table.version,) if table and table.version else ()
         self._data = Data(kept, known, described, versions)
         if table and not table.is_chosen:
-            self._replay = Replay(lambda saved: Dataset(**arguments, version=saved[0]))
+            self._replay = Replay(lambda saved: Dataset(**arguments, version=cast(Any, saved[0])))
         self._partition_edges = merlin.partition_edges(self._data)
 
     def __repr__(self) -> str:
