@@ -5,7 +5,15 @@ from merlin_lite._columns.numeric import Bucketize, Normalize
 from merlin_lite._errors import CheckpointError, DataError, DeviceError
 from merlin_lite._fitting.categorify import Categorify
 from merlin_lite._fitting.encoders import Encoders
-from merlin_lite.dataloader.ops import EmbeddingOperator, Join, Padding, Stack, Truncate
+from merlin_lite.dataloader.ops import (
+    EmbeddingOperator,
+    Join,
+    Negatives,
+    NextItem,
+    Padding,
+    Stack,
+    Truncate,
+)
 from merlin_lite.dataloader.torch import Loader, as_nested
 from merlin_lite.io.dataset import Dataset
 from merlin_lite.schema import ColumnSchema, Schema, Tags
@@ -23,6 +31,8 @@ __all__ = [
     "Hash",
     "Join",
     "Loader",
+    "Negatives",
+    "NextItem",
     "Normalize",
     "Padding",
     "Schema",

@@ -96,7 +96,8 @@ class Contents:
     @cached_property
     def encoding(self) -> str | None:
         """Tells these columns' encoders from any that give other results."""
-        encoders = {field.name: field.encoder for field in self.fields if field.encoder}
+        fields = [*(node.origin for node in self.outputs), *self.fields]  # joined ones too
+        encoders = {field.name: field.encoder for field in fields if field and field.encoder}
         digest = hashlib.blake2b(digest_size=8)
         for name, encoder in sorted(encoders.items()):
             digest.update(f"{name!r}: {encoder._fingerprint}".encode())

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from merlin_lite._arguments import column_names, listing, unknown_column
+from merlin_lite._columns.encoders import Vocabulary
 from merlin_lite._columns.fields import Field
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._errors import DataError
@@ -16,7 +17,7 @@ from merlin_lite._sources.partitions import read_ranges
 from merlin_lite._sources.reader import columns_of
 from merlin_lite._transforms.chain import Operator
 from merlin_lite._transforms.nodes import Fitted, Node, Nodes, SlabContext
-from merlin_lite._transforms.tables import LookedUp, Table, looked_up_layout
+from merlin_lite._transforms.tables import LookedUp, Table, known_ids, looked_up_layout
 from merlin_lite.backends.layout import Column, Gathered
 from merlin_lite.plan.spans import Integers
 from merlin_lite.schema import ColumnSchema
@@ -94,7 +95,7 @@ class Join(Operator):
         rows = keys.argsort(kind="stable")
         if field.encoder:
             # Values outside a vocabulary share their ids, which so stand for no one row.
-            rows = rows[keys[rows] >= getattr(field.encoder, "_first_id", 1)]
+            rows = rows[keys[rows] >= known_ids(field.encoder).start]
         keys = keys[rows]
         if len(repeats := np.flatnonzero(keys[1:] == keys[:-1])):
             one, other = rows[repeats[0] : repeats[0] + 2]
@@ -135,7 +136,7 @@ class Join(Operator):
             raise DataError(
                 f"Join cannot compare {key.name!r} with its dataset's {self._key.name!r}, as they "
                 f"are encoded differently: by {left or 'nothing'} and by {right or 'nothing'}. "
-                "Give both the same encoder with encode=, or the same unit with dtypes=."
+                "Give both the very same encoder with encode=, or the same unit with dtypes=."
             )
 
     def _rows_of(self, key: Node) -> Node:
@@ -147,8 +148,9 @@ class Join(Operator):
         absent = _MISSING if self._unfilled else len(self._stored)
         pads_with_0 = 0 not in keys and bool(key.encoder or key.column.is_list)
         if pads_with_0 or not len(keys):
-            place, row = keys.searchsorted(0), _PADDING if pads_with_0 else absent
-            keys, rows = np.insert(keys, place, 0), np.insert(rows, place, row)
+            blank = np.arange(1 + (key.encoder._null if key.encoder else 0))
+            place, row = keys.searchsorted(blank), _PADDING if pads_with_0 else absent
+            keys, rows = np.insert(keys, place, blank), np.insert(rows, place, row)
 
         table = replace(Table.flat(rows, absent), index=(keys, np.arange(len(keys))))
         if keys[0] >= 0 and keys[-1] < max(_FEW_IDS, _MOST_IDS_PER_KEY * len(keys)):
@@ -204,14 +206,17 @@ class _Rows(LookedUp):
         (key,), join = self.inputs, self.join
         if not (join._unfilled and key.encoder):
             return bool(join._unfilled)
-        first = getattr(key.encoder, "_first_id", 1) if key.only_known_ids else 1
-        return bool(len(join._keys) <= key.encoder._largest_id - first)
+        known = known_ids(key.encoder)
+        return len(join._keys) < len(known) or (known.start > 1 and not key.only_known_ids)
 
     def _missing(self, id_: int) -> str:
         encoder, key = self.inputs[0].encoder, f"the key {id_}"
         if encoder:
-            is_unknown = id_ < getattr(encoder, "_first_id", 1)
-            key = f"the id {id_} of {'the values unknown to ' * bool(is_unknown)}{encoder!r}"
+            key = f"the id {id_} of {encoder!r}"
+            if id_ < known_ids(encoder).start:
+                key = f"a value that {encoder!r} does not know"
+            elif isinstance(encoder, Vocabulary):
+                key = f"the key {encoder.decode([id_])[0]!r}"
         return (
             f"Column {self.name!r} has {key}, for which Join's dataset has no row. Add one, or "
             f"open that dataset with a fill_null for {listing(self.join._unfilled)}."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from merlin_lite._columns.encoders import Vocabulary
 from merlin_lite._sources.source import Source
 from merlin_lite._transforms.nodes import Node, SlabContext
 from merlin_lite.backends.layout import Array, Batched, Column, Gathered, Layout, Take, offset_cuts
@@ -77,6 +78,13 @@ class LookedUp(Node):
             levels.append(copied(context, level.values, offset_cuts(cuts)))
             cuts = [cut * axis for cut in cuts]
         return Gathered(found.values, [*levels, *found.offsets])
+
+
+def known_ids(encoder: Any) -> range:
+    """Those after the ids for padding, null and unknown values."""
+    return range(
+        encoder._first_id if isinstance(encoder, Vocabulary) else 1, encoder.num_embeddings
+    )
 
 
 def looked_up_layout(key: Layout, entry: Layout) -> Layout:

@@ -8,7 +8,16 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from merlin_lite import Dataset, EmbeddingOperator, Hash, Loader, Padding, Stack
+from merlin_lite import (
+    Dataset,
+    EmbeddingOperator,
+    Hash,
+    Loader,
+    Negatives,
+    NextItem,
+    Padding,
+    Stack,
+)
 from tests.simulator import Machine
 
 CONVERSIONS = {"fill_null": -1, "encode": {"text": Hash(99)}, "dtypes": {"holes": "float16"}}
@@ -16,6 +25,9 @@ TRANSFORMS = [
     EmbeddingOperator(np.arange(400, dtype=np.float32).reshape(-1, 4), "id"),
     Padding(3, columns=["padded"]),
     Stack("stacked", ["id", "twice"]),
+    NextItem("ragged", max_length=3, crop="random"),
+    Negatives("next", 2, counts=np.arange(99), exclude="ragged"),
+    Negatives("text", 2, shared=True),
 ]
 
 

@@ -6,6 +6,8 @@ import pyarrow as pa
 import pytest
 
 from merlin_lite import (
+    Categorify,
+    CheckpointError,
     DataError,
     Dataset,
     EmbeddingOperator,
@@ -25,7 +27,6 @@ SIDE = {
     "genres": pa.list_(pa.int32()),
     "scenes": pa.list_(pa.list_(pa.int8())),
 }
-FILMS = Vocabulary(["a", "b", "c"])
 ZEROS = {"year": 0, "vector": [0, 0], "genres": [], "scenes": []}
 FILLED = {"year": 7, "vector": [7, 7], "genres": [], "scenes": []}
 KEYS = {
@@ -84,12 +85,12 @@ def test_it_matches_its_definition(target, kind):
 
 def films(**options):
     table = pa.table({"film": ["b", "a", "x", "y"], "year": [2, 1, 8, 9], "genre": list("gfgg")})
-    encode = {"film": FILMS, "genre": Vocabulary(["f", "g"])}
+    encode = {"film": Vocabulary(["a", "b", "c"]), "genre": Vocabulary(["f", "g"])}
     return Dataset(table, encode=encode, **options)
 
 
 def watched(open_, *names):
-    return open_(pa.table({"film": list(names)}), encode={"film": FILMS})
+    return open_(pa.table({"film": list(names)}), encode={"film": Vocabulary(["a", "b", "c"])})
 
 
 def test_joined_columns_serve_later_transforms_and_as_targets(target):
@@ -111,10 +112,32 @@ def test_a_missing_key_raises_after_the_good_batches(target):
     dataset = watched(target.dataset, "a", "b", "c")
     batches = iter(Loader(dataset, 2, transforms=Join(films(fill_null={"year": -1}), "film")))
     assert next(batches)[0]["year"].tolist() == [1, 2]
-    with pytest.raises(DataError, match=r"'film' has the id 3 of Voc.*fill_null for 'genre'"):
+    with pytest.raises(DataError, match=r"'film' has the key 'c'.*fill_null for 'genre'"):
         next(batches)
     join = Join(films(fill_null={"year": -1}), "film", columns="year")
     assert read_columns(Loader(dataset, 2, transforms=join))["year"] == [1, 2, -1]
+
+
+def test_films_that_a_vocabulary_does_not_know_are_missing_keys():
+    events = Dataset({"film": ["a", "a", "x", None]}, device="cpu")
+    encoders = events.fit({"film": Categorify(min_count=2)})
+    table = {"film": ["x", "y", "a"], "year": [8, 9, 1]}
+    with pytest.raises(DataError, match=r"a value that Vocabulary.* does not know.*fill_null"):
+        first(events.encode(encoders), Join(Dataset(table, encode=encoders), "film"))
+    join = Join(Dataset(table, encode=encoders, fill_null=-1), "film")
+    assert first(events.encode(encoders), join)[0]["year"].tolist() == [1, 1, -1, 0]
+    with pytest.raises(DataError, match="encoded differently"):
+        first(events.encode(events.fit({"film": Categorify()})), join)
+
+
+def test_a_checkpoint_refuses_other_encoders_of_joined_columns():
+    def loader(buckets):
+        join = Join(side([1], encode={"a": Hash(buckets)}), "id")
+        return Loader(Dataset({"id": [1]}, device="cpu"), 1, transforms=join)
+
+    loader(5).load_state_dict(loader(5).state_dict())
+    with pytest.raises(CheckpointError, match="encode="):
+        loader(6).load_state_dict(loader(5).state_dict())
 
 
 def test_only_the_rows_of_a_view_are_joined():
