@@ -46,6 +46,7 @@ def write_inputs(text_columns=False):
 
     np.save("vectors.npy", np.eye(100, 4, dtype=np.float32))
     Path("ratings.csv").write_text("user,item,rating\n1,2,4.5\n")
+    Path("events.csv").write_text("user,item,time\n1,2,5\n1,3,4\n")
     Path("train.txt").write_text("\t".join(["1", *["7"] * 13, *["a9f0"] * 26]) + "\n0\t3\n")
     Path("visits").mkdir()
     visit = json.dumps({"events": [{"type": "carts"}]})

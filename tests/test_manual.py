@@ -19,6 +19,7 @@ WITH_TEXT = {"docs/data-types.md", "docs/frames-and-filters.md"}
 NEEDS = {
     "docs/exploring.md": "matplotlib",
     "docs/preparing.md": "dask.dataframe",
+    "docs/recommenders.md": "polars",
     "docs/schema.md": "google.protobuf",
 }
 
