@@ -43,7 +43,7 @@ def measure(row_groups: int, ranks: int, rank: int) -> Record:
     window = default_window(weights, rows // ranks, LIMIT // WINDOWS_PER_LIMIT)
     lanes = lanes_per_rank(rows, ranks, window, BATCH_SIZE, seeks_freely=False)
     budget = fit_budget(weights, weights, LIMIT, window, BATCH_SIZE, lanes)
-    order = Order([Sweep(rows)], Shuffle(0, lanes * ranks, window // lanes, ranks))
+    order = Order([Sweep(rows)], Shuffle(0, lanes * ranks, window // lanes, ranks), piece_rows)
     schedule = Schedule(order.positions(ranks), ranks, BATCH_SIZE, drop_last=False, even_steps=True)
     edges = running_total(piece_rows)
     (whole,) = order.of_share(schedule.share(rank, step=0))

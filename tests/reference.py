@@ -83,7 +83,7 @@ def sweep_rows(rows, sweeps, number, key):
     return taken
 
 
-def in_lanes(rows, lanes, window, moves, key, least_run):
+def in_lanes(rows, lanes, window, moves, key, least_run, edges):
     """One sweep's rows in their order. `key` gives the key for a purpose."""
     sizes = [len(rows[lane::lanes]) for lane in range(lanes)]
     stride = next(s for s in itertools.count(lanes * 382 // 1000 + 1) if math.gcd(s, lanes) == 1)
@@ -94,6 +94,8 @@ def in_lanes(rows, lanes, window, moves, key, least_run):
     runs, given = max(1, min(sizes) // max(window, least_run)), []
     for lane, size in enumerate(sizes):
         turn = random_word(key("turns"), lane) // 2 % size if size > window else 0
+        if inside := [place for place, row in enumerate(stretches[lane]) if place and row in edges]:
+            turn = max(place for place in [0, *inside] if place <= turn)
         turned = stretches[lane][turn:] + stretches[lane][:turn]
         order = sorted(range(runs), key=lambda run: random_word(key("runs"), lane * runs + run))
         read = [
@@ -104,25 +106,28 @@ def in_lanes(rows, lanes, window, moves, key, least_run):
     return [given[position % lanes][position // lanes] for position in range(len(rows))]
 
 
-def shuffled(rows, seed, epoch, lanes, window, *, sweeps=1, moves=False, least_run=2**21):
+def shuffled(
+    rows, seed, epoch, lanes, window, *, sweeps=1, moves=False, least_run=2**21, pieces=()
+):
     """The epoch's order, for so many lanes in all and the window of one."""
-    order = []
+    order, edges = [], set(itertools.accumulate(pieces if sweeps == 1 else ()))
     for number in range(sweeps):
         own = sweep_rows(rows, sweeps, number, key_of("sweeps", seed, epoch))
         key = functools.partial(lambda n, purpose: key_of(purpose, seed, epoch, n), number)
-        order += in_lanes(own, lanes, window, moves, key, least_run)
+        order += in_lanes(own, lanes, window, moves, key, least_run, edges)
     return order
 
 
 def shuffled_shares(
-    rows, world, seed, epoch, window, batch_size, *, in_memory=False, cache=False, sweeps=1
+    pieces, world, seed, epoch, window, batch_size, *, in_memory=False, cache=False, sweeps=1
 ):
     """Each rank's rows, in the order in which it delivers them, where `lanes` is not given."""
+    rows = sum(pieces)
     window = max(1, min(window, -(-rows // world)))
     most = min(max(batch_size, 16), 256) if in_memory or cache else 16
     lanes = max(1, min(most, window // 2, rows // world // 64))
     lanes = 1 if world == 1 and window >= rows else lanes
-    options = {"sweeps": sweeps, "moves": not cache}
+    options = {"sweeps": sweeps, "moves": not cache, "pieces": () if in_memory else pieces}
     order = shuffled(rows, seed, epoch, lanes * world, -(-window // lanes), **options)
     return [order[rank::world] for rank in range(world)]
 

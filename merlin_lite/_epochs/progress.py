@@ -159,17 +159,23 @@ class Progress:
 
     def _order(self, start: Position, world: World, seed: int | None) -> Order:
         contents, settings, epoch = self._contents, self._settings, start.epoch
+        piece_rows = contents.source.piece_rows
         if not settings.shuffle:
-            return Order(plan_sweeps(contents.rows, 1, contents.repeats, 0, epoch), None)
+            return Order(
+                plan_sweeps(contents.rows, 1, contents.repeats, 0, epoch), None, piece_rows
+            )
         old = start.remaining and start.remaining.format_1
         if (shuffle := start.shuffle) is None:
             settings = replace(settings, cache=False, sweeps=1) if old else settings
             seed = self._seed(epoch) if seed is None else seed
             shuffle = choose_shuffle(contents, settings, seed, world.size)
         if old:
-            return Order(sweeps_left(old, contents.source, epoch, contents.repeats), shuffle)
-        sweeps = plan_sweeps(contents.rows, shuffle.sweeps, contents.repeats, shuffle.seed, epoch)
-        return Order(sweeps, shuffle)
+            sweeps = sweeps_left(old, contents.source, epoch, contents.repeats)
+        else:
+            sweeps = plan_sweeps(
+                contents.rows, shuffle.sweeps, contents.repeats, shuffle.seed, epoch
+            )
+        return Order(sweeps, shuffle, piece_rows)
 
     def _schedule(
         self, left: Spans, shuffle: Shuffle | None, world: int

@@ -54,7 +54,7 @@ def choose_setup(
         size = min(size, int(row_bytes * budget.load_rows))
     if cached:
         delivery = cached_budget(budget, contents, settings, pass_, device.type == "cpu")
-    mixes = device.type == "cpu" and pass_.window > 2 * delivery.slab_rows and not budget.tight
+    mixes = device.type == "cpu" and pass_.window > 1.5 * delivery.slab_rows and not budget.tight
     groups = [slice(0, len(contents.fields))]
     if not (use_cudf or contents.source.row_major):
         lane_bytes = int(row_bytes * budget.load_rows) // (1 if cached else pass_.lanes)

@@ -21,6 +21,7 @@ class Order:
 
     sweeps: Sequence[Sweep]
     shuffle: Shuffle | None
+    piece_rows: Integers
 
     @cached_property
     def _edges(self) -> Integers:
@@ -78,4 +79,4 @@ class Order:
         for sweep, (start, stop) in zip(self.sweeps, pairwise(self._edges.tolist()), strict=True):
             if own := between(positions, start, stop):
                 part = range(own[0] - start, own[-1] + 1 - start, own.step)
-                yield Deal(sweep, self.shuffle), part, start
+                yield Deal(sweep, self.shuffle, running_total(self.piece_rows)), part, start

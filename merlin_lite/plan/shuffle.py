@@ -54,9 +54,11 @@ def lanes_per_rank(rows: int, world: int, window: int, batch_size: int, seeks_fr
 class Deal:
     """The lanes of one sweep. A *place* counts their rows as they are read, lane after lane."""
 
-    def __init__(self, sweep: Sweep, shuffle: Shuffle) -> None:
+    def __init__(self, sweep: Sweep, shuffle: Shuffle, piece_edges: Integers) -> None:
         self._key = lambda purpose: derive_key(purpose, shuffle.seed, sweep.epoch, sweep.number)
         self.sweep, self.key, self._moves = sweep, self._key("rows"), shuffle.moves
+        # Fixed lanes must not depend on the pieces, and a selection counts other rows.
+        self._piece_edges = piece_edges if shuffle.world and not sweep.select else piece_edges[:1]
         self.lanes, self.window = shuffle.lanes, shuffle.window
         self.edges = share_edges(sweep.rows, self.lanes)
         self.sizes = np.diff(self.edges)
@@ -70,20 +72,27 @@ class Deal:
     @cached_property
     def rows(self) -> Spans:
         """The row at each place."""
-        lanes, sizes = np.arange(self.lanes), self.sizes[:, None]
+        sizes = self.sizes[:, None]
         count = max(1, int(sizes.min()) // max(self.window, _LEAST_RUN_ROWS))
         words = random_words(self._key("runs"), np.arange(self.lanes * count))
         runs = words.reshape(-1, count).argsort(axis=1)  # (lanes, runs)
         starts = sizes * runs // count
         lengths = sizes * (runs + 1) // count - starts
 
-        # The runs are counted from a keyed row of the stretch, so one of them goes round its end.
-        bounds = np.where(self.sizes > self.window, self.sizes, 1)
-        turns = random_below(bounds, self._key("turns"), lanes)
-        starts = (starts + turns[:, None]) % np.maximum(sizes, 1)
+        # The runs are counted from where the lane starts, so one of them goes round the end.
+        starts = (starts + self._turns()[:, None]) % np.maximum(sizes, 1)
         before_end = np.minimum(lengths, sizes - starts)
         starts = np.stack([starts, 0 * starts], axis=2) + self.stretch_starts[:, None, None]
         return Spans(starts.ravel(), np.stack([before_end, lengths - before_end], axis=2).ravel())
+
+    def _turns(self) -> Integers:
+        """Where in its stretch each lane starts: at a piece's edge if one lies inside."""
+        bounds = np.where(self.sizes > self.window, self.sizes, 1)
+        turns = random_below(bounds, self._key("turns"), np.arange(self.lanes))
+        edges, firsts = self._piece_edges, self.stretch_starts
+        has_edge = edges.searchsorted(firsts, "right") < edges.searchsorted(firsts + self.sizes)
+        last_edge = edges[edges.searchsorted(firsts + turns, "right") - 1]
+        return np.where(has_edge, np.maximum(last_edge - firsts, 0), turns)
 
 
 def _stride(lanes: int) -> int:

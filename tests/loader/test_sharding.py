@@ -47,7 +47,7 @@ def check_against_reference(dataset, row_groups, job, epoch, in_memory):
     if job["shuffle"]:
         window = max(1, rows) if job["shuffle_window"] == "all" else job["shuffle_window"]
         shares = reference.shuffled_shares(
-            *(rows, world, job["seed"], epoch, window, job["batch_size"]),
+            *(row_groups, world, job["seed"], epoch, window, job["batch_size"]),
             in_memory=in_memory,
             cache=job["cache"],
             sweeps=job.get("sweeps", 1),
@@ -105,7 +105,7 @@ def test_many_lanes_follow_the_reference(target, tmp_path, more, in_memory):
     job = {"global_size": 2, "batch_size": 333, "drop_last": False, "even_steps": True}
     job |= {"shuffle": True, "shuffle_window": 600, "cache": False, "seed": 5} | more
     source = numbered_table(3003) if in_memory else write_layout(tmp_path, [[900, 103], [2000]])
-    check_against_reference(target.dataset(source), [3003], job, 1, in_memory)
+    check_against_reference(target.dataset(source), [900, 103, 2000], job, 1, in_memory)
 
 
 def test_windows_whose_lists_are_all_empty(target):
@@ -187,9 +187,9 @@ def test_a_rank_decodes_each_row_group_of_its_share_once(tmp_path, monkeypatch, 
     monkeypatch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
     loader = Loader(dataset, 16, shuffle, global_size=3, global_rank=1, shuffle_window=70)
     delivered = {row // 50 for row in flat(batch_ids(loader))}
-    # Each of the five lanes comes back to the one that it started in.
+    # Neighbouring lanes may share one.
     assert set(scanned) == delivered
-    assert len(scanned) <= len(delivered) + 5 * shuffle
+    assert len(scanned) <= len(delivered) + shuffle
 
 
 def test_an_epoch_with_rows_but_no_batches_is_refused():

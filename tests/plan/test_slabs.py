@@ -55,9 +55,11 @@ def random_order(rng, lanes, world):
     sweeps, moves = rng.choice([1, 1, 3]), world is not None and rng.random() < 0.5
     shuffle = Shuffle(seed, lanes, window, world, sweeps, moves)
     options = {"sweeps": sweeps, "moves": moves, "least_run": LEAST_RUN}
+    pieces = np.diff([0, *sorted(rng.sample(range(rows), 6)), rows])
+    options["pieces"] = pieces.tolist() if world else ()
     expected = reference.shuffled(rows, seed, 2, lanes, window, **options)
     assert sorted(expected) == list(range(rows))
-    return Order(plan_sweeps(rows, sweeps, 1, seed, 2), shuffle), expected
+    return Order(plan_sweeps(rows, sweeps, 1, seed, 2), shuffle, pieces), expected
 
 
 def test_the_steps_from_any_position_give_the_remaining_batches():
@@ -94,7 +96,7 @@ def test_fixed_lanes_give_the_same_steps_on_any_number_of_ranks():
 @pytest.mark.parametrize("world", [3, 24, 33, 65, 96])
 @pytest.mark.parametrize("size", [8192, 1000])
 def test_ranks_that_share_lanes_read_few_of_them(world, size):
-    order = Order(plan_sweeps(10**6, 1, 1, 0, 0), Shuffle(0, 64, 4096, None, moves=False))
+    order = Order(plan_sweeps(10**6, 1, 1, 0, 0), Shuffle(0, 64, 4096, None, moves=False), [10**6])
     schedule = GlobalSchedule(range(10**6), 64, world, size, drop_last=False, even_steps=True)
     for rank in 0, world // 2, world - 1:
         (load,) = order.of_steps(schedule, rank, 0)
