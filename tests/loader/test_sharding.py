@@ -177,7 +177,7 @@ def test_each_window_draws_on_all_of_a_frame():
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_rank_decodes_each_row_group_of_its_share_once(tmp_path, monkeypatch, shuffle):
-    dataset = Dataset(write_layout(tmp_path, [[50] * 10] * 2), device="cpu")
+    dataset = Dataset(write_layout(tmp_path, [[50] * 10] * 2), device="cpu", decoder="arrow")
     scanned, scan = [], ParquetSource.scan
     monkeypatch.setattr(
         ParquetSource,
