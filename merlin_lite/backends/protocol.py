@@ -31,6 +31,9 @@ class Backend(Protocol):
     def working(self, stage: str) -> AbstractContextManager[None]:
         """The context for one stage of work, such as "decode"."""
 
+    def allocate(self, count: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+        """Host memory for a decoder to fill, which `adopt` then takes at the least cost."""
+
     def adopt(self, columns: Sequence[Column]) -> list[Column]:
         """Bring host columns to where this back end works."""
 

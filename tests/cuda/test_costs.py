@@ -8,6 +8,7 @@ import pytest
 from merlin_lite import Dataset, EmbeddingOperator, Hash, Loader, Padding, Stack, Truncate
 from merlin_lite.dataloader.loader_base import LoaderBase
 from tests.simulator import Counts, simulate
+from tests.support import read_columns
 
 DECODERS = pytest.mark.parametrize("decoder", ["arrow", "cudf"])
 ROWS = 600
@@ -87,31 +88,52 @@ def test_only_a_windows_allocations_grow_with_its_columns(tmp_path, decoder):
 @DECODERS
 def test_every_window_costs_the_same(tmp_path, decoder):
     # The limit leaves room for one window at a time.
-    options = {"shuffle_window": ROWS, "memory_limit": "640KiB"}
+    options = {"shuffle_window": ROWS, "lanes": 1, "memory_limit": "640KiB"}
     four, _ = cost(write(tmp_path, rows=4 * ROWS), decoder, **options)
     eight, _ = cost(write(tmp_path, rows=8 * ROWS), decoder, **options)
     assert eight - four == four
 
 
+def beside_decoding(folder, decoder, batch_size, transforms):
+    """Launches and waits, less a wait for each upload, and a launch and two for each cuDF call."""
+    with simulate(gpus=1) as machine, pytest.MonkeyPatch.context() as patch:
+        from merlin_lite.backends.cuda.backend import CudaBackend
+
+        patch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
+        patch.setattr("merlin_lite.backends.cuda.gpu._SMALL_BYTES", 0)
+        patch.setattr("merlin_lite.backends.cuda.handover.Pace.wait", lambda _: None)
+        dataset = Dataset(folder, device=0, decoder=decoder)
+        options = {"shuffle_window": ROWS, "lanes": 4, "transforms": TRANSFORMS[transforms]}
+        loader, uploads, adopt = (
+            Loader(dataset, batch_size, shuffle=True, **options),
+            [],
+            CudaBackend.adopt,
+        )
+        list(loader)
+        patch.setattr(CudaBackend, "adopt", lambda *a: uploads.append(None) or adopt(*a))
+        machine.parquet_reads.clear()
+        before = machine.counts - machine.counts_on()
+        list(loader)
+        counts, calls = machine.counts - machine.counts_on() - before, len(machine.parquet_reads)
+    assert bool(calls) == (decoder == "cudf") != bool(uploads)
+    return counts.launches - calls, counts.syncs - len(uploads) - 2 * calls
+
+
 @pytest.mark.parametrize(
-    ("decoder", "transforms", "launches", "waits"),
+    ("decoder", "transforms", "launches"),
     [
-        ("arrow", "none", 6, 2),
-        ("cudf", "none", 7, 3),
-        ("arrow", "truncate", 6, 2),
-        ("arrow", "stack", 7, 2),
-        ("arrow", "embed", 9, 2),
+        ("arrow", "none", 6),
+        ("cudf", "none", 6),
+        ("arrow", "truncate", 6),
+        ("arrow", "stack", 7),
+        ("arrow", "embed", 9),
     ],
 )
 @pytest.mark.parametrize("batch_size", [300, 280], ids=["divides", "leaves rows over"])
-def test_what_a_window_costs(
-    tmp_path, monkeypatch, batch_size, decoder, transforms, launches, waits
-):
-    """The figures in docs/devices.md. One wait is for the row group, one for cuDF's checks."""
-    monkeypatch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
-    options = {"shuffle_window": ROWS, "transforms": TRANSFORMS[transforms]}
-    three, _ = cost(write(tmp_path, rows=3 * ROWS), decoder, batch_size, **options)
-    assert (three.launches, three.syncs) == (3 * launches, 3 * waits)
+def test_what_a_window_costs(tmp_path, batch_size, decoder, transforms, launches):
+    """The figures in docs/devices.md."""
+    write(tmp_path, rows=3 * ROWS)
+    assert beside_decoding(tmp_path, decoder, batch_size, transforms) == (3 * launches, 3)
 
 
 @pytest.mark.parametrize("row_groups", [1, 6])
@@ -135,14 +157,42 @@ def test_a_raw_log_costs_cudf_one_call_and_what_plain_columns_would(tmp_path, ro
         assert (counts.launches, counts.syncs) == (7, 3)
 
 
-def test_rows_left_over_stay_ragged_though_all_lists_are_padded(tmp_path, monkeypatch):
+def test_lanes_have_cudf_decode_each_row_group_about_once(tmp_path, monkeypatch):
+    """Twice only where a lane starts within one, and comes round to its other end."""
     monkeypatch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
-    options = {"shuffle_window": ROWS, "transforms": TRANSFORMS["pad"]}
-    even, uneven = (
-        cost(write(tmp_path, rows=2 * ROWS), "arrow", n, **options)[0] for n in (300, 280)
-    )
-    assert (even.launches, even.syncs) == (3 + 3, 1 + 1)
-    assert (uneven.launches, uneven.syncs) == (7 + 3, 2 + 1)
+    pq.write_table(pa.table({"x": range(96 * 50)}), tmp_path / "a.parquet", row_group_size=50)
+    with simulate(gpus=1) as machine:
+        monkeypatch.delattr("merlin_lite.backends.cuda.backend.CudaBackend.adopt")
+        loader = Loader(Dataset(tmp_path, device=0), 320, shuffle=True, shuffle_window=320)
+        assert sorted(read_columns(loader)["x"]) == list(range(96 * 50))
+        assert len(machine.parquet_reads) <= len(loader)
+        assert sum(read.rows for read in machine.parquet_reads) <= (96 + 16) * 50
+
+
+def test_rows_left_over_stay_ragged_though_all_lists_are_padded(tmp_path):
+    write(tmp_path, rows=2 * ROWS)
+    assert beside_decoding(tmp_path, "arrow", 300, "pad") == (3 + 3, 0)
+    assert beside_decoding(tmp_path, "arrow", 280, "pad") == (7 + 3, 1)
+
+
+@pytest.mark.parametrize(("decoder", "staged"), [("pages", 1), ("arrow", 4)])
+def test_the_page_decoder_writes_where_the_gpu_copies_from(tmp_path, monkeypatch, decoder, staged):
+    """Only the narrow column is too small to be worth a copy of its own."""
+    ids = np.arange(20_000)
+    lists = pa.ListArray.from_arrays(np.append(ids, len(ids)), -ids)
+    table = pa.table({"narrow": ids.astype(np.int8), "ids": ids, "lists": lists})
+    pq.write_table(table, tmp_path / "a.parquet")
+    with simulate(gpus=1, cudf=False) as machine:
+        from merlin_lite.backends.cuda import gpu
+
+        arrays, copy = [], gpu._copy_step
+        monkeypatch.setattr(gpu, "_copy_step", lambda *a: arrays.append(len(a[1])) or copy(*a))
+        loader = Loader(Dataset(tmp_path, device=0, decoder=decoder), len(ids))
+        assert read_columns(loader) == table.to_pydict()
+        assert arrays == [staged]
+        assert (machine.counts - machine.counts_on()).syncs == 2
+        loader.stop()
+        assert not machine.live_bytes["pinned"]
 
 
 def test_a_long_column_starts_no_idle_blocks_for_the_short_ones():

@@ -142,16 +142,25 @@ def test_a_loop_that_never_synchronises_stays_near_its_stream(tmp_path, monkeypa
 def test_large_uploads_go_in_steps_on_a_stream_of_their_own(gpu_target, folder, monkeypatch):
     monkeypatch.setattr("merlin_lite.backends.cuda.gpu._SMALL_BYTES", 0)
     monkeypatch.setattr("merlin_lite.backends.cuda.gpu._STAGING_BYTES", 1000)
-    dataset = gpu_target.dataset(folder, dtypes={"id": "int32"})  # which cuDF leaves to Arrow
+    monkeypatch.setattr("merlin_lite._sources.parquet.cudf._can_convert", lambda f: f.name != "id")
+    dataset = gpu_target.dataset(folder)
     assert batch_ids(many_windows(dataset)) == batch_ids(
         many_windows(Dataset(folder, device="cpu"))
     )
+
+
+def test_what_is_decoded_into_pinned_memory_arrives(gpu_target, folder, monkeypatch):
+    monkeypatch.setattr("merlin_lite.backends.cuda.pinned._LEAST_BYTES", 40)
+    dataset = Dataset(folder, device=gpu_target.device, decoder="pages")
+    expected = batch_ids(many_windows(Dataset(folder, device="cpu")))
+    assert batch_ids(many_windows(dataset)) == expected
 
 
 def test_pinned_memory_does_not_grow_with_a_row_group(tmp_path, monkeypatch):
     write_layout(tmp_path, [[40_000]])
     with simulate(gpus=1, cudf=False) as machine:
         monkeypatch.setattr("merlin_lite.backends.cuda.gpu._STAGING_BYTES", 50_000)
+        monkeypatch.setattr("merlin_lite.backends.cuda.pinned._MOST_BYTES", 100_000)
         assert len(batch_ids(Loader(Dataset(tmp_path, device=0), 40_000, threads=1))) == 1
         assert 50_000 <= machine.peak_bytes["pinned"] <= 2 * 50_000 < machine.peak_bytes[0] / 10
 
@@ -175,15 +184,17 @@ def test_pinned_memory_is_on_the_host_whatever_torchs_default_device(folder):
     assert {options.get("device") for options in pinned} == {"cpu"}
 
 
-@pytest.mark.parametrize(("dropped", "fault"), [(0, faults.Race), (1, faults.EarlyFree)])
-def test_cudfs_stream_and_the_loaders_must_each_wait_for_the_other(folder, dropped, fault):
+def test_the_loaders_stream_must_wait_for_cudfs(folder):
     with simulate(gpus=1) as machine, pytest.MonkeyPatch.context() as patch:
-        from merlin_lite.backends.cuda import cudf_decoder
-
-        follow, calls = cudf_decoder._follow, itertools.cycle([0, 1])
-        patch.setattr(
-            cudf_decoder, "_follow", lambda *pair: next(calls) == dropped or follow(*pair)
-        )
-        with contextlib.suppress(faults.Race):
+        patch.setattr("cupy.cuda.Stream.wait_event", lambda *_: None)
+        with pytest.raises(faults.Race):
             list(Loader(Dataset(folder, device=0), 64, threads=1))
-        assert fault in set(map(type, machine.claim_faults()))
+        assert faults.Race in set(map(type, machine.claim_faults()))
+
+
+def test_cudfs_buffers_must_outlive_the_copy_out_of_them(folder):
+    with simulate(gpus=1) as machine, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("merlin_lite.backends.cuda.gpu._finish", lambda _: None)
+        with contextlib.suppress(faults.Race):
+            list(Loader(Dataset(folder, device=0, columns="id"), 64, threads=1))
+        assert faults.EarlyFree in set(map(type, machine.claim_faults()))

@@ -87,7 +87,7 @@ class ParquetSource(FileSource):
     def decoder(self, backend: Backend, options: ReadOptions) -> Decoder:
         if options.decoder == "arrow":
             return super().decoder(backend, options)
-        return PageDecoder(self, self.row_group, backend, options.chunk_bytes)
+        return PageDecoder(self, self.row_group, backend, options.chunk_bytes, backend.allocate)
 
     def seeks(self, fields: Sequence[Field], options: ReadOptions) -> bool:
         return options.decoder != "arrow" and all(map(may_serve, fields))

@@ -13,6 +13,7 @@ from merlin_lite.backends.cuda.gather import gather
 from merlin_lite.backends.cuda.gpu import Gpu, working_on
 from merlin_lite.backends.cuda.handover import Pace, StreamHandover
 from merlin_lite.backends.cuda.launch import Launch
+from merlin_lite.backends.cuda.pinned import upload_buffer
 from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Take
 from merlin_lite.backends.sampling import IdWeights
 from merlin_lite.plan.gather import WANTED, GatherPlan
@@ -37,6 +38,9 @@ class CudaBackend:
                 raise out_of_memory(self._ordinal, stage) from error
             finally:
                 torch.cuda.nvtx.range_pop()
+
+    def allocate(self, count: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+        return upload_buffer(count, dtype)
 
     def adopt(self, columns: Sequence[Column]) -> list[Column]:
         arrays = [array for column in columns for array in (column.values, *column.offsets)]

@@ -14,6 +14,7 @@ import torch
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from merlin_lite._errors import DeviceError
+from merlin_lite.backends.cuda.pinned import as_pinned_tensor, pinned
 from merlin_lite.backends.layout import Array, Batched
 from merlin_lite.plan.spans import running_total
 
@@ -115,30 +116,35 @@ class Gpu:
     def fill(self, target: Buffer, values: npt.NDArray[Any]) -> None:
         """Queue a copy of a few values."""
         # torch does not reuse a pinned block until the copies queued from it have finished.
-        staging = _pinned(values.shape, target.tensor.dtype)
+        staging = pinned(values.shape, target.tensor.dtype)
         staging.numpy()[:] = values
         target.tensor.copy_(staging, non_blocking=True)
 
     def upload(self, arrays: Sequence[npt.NDArray[Any]]) -> list[Array]:
         """Copy host arrays over, into one allocation."""
-        sizes = [-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT for array in arrays]
-        *starts, size = running_total(sizes).tolist()
-        target = self.empty(max(_ALIGNMENT, size), np.uint8)
-        placed = [(s, a.reshape(-1).view(np.uint8)) for s, a in zip(starts, arrays, strict=True)]
-        if size <= _SMALL_BYTES:
-            _copy_step(target.tensor, placed, 0)
+        data = [array.reshape(-1).view(np.uint8) for array in arrays]
+        direct = list(map(as_pinned_tensor, data))
+        # Those that have to be staged come first.
+        order = sorted(range(len(data)), key=lambda i: direct[i] is not None)
+        edges = running_total([-(-len(data[i]) // _ALIGNMENT) * _ALIGNMENT for i in order]).tolist()
+        starts = dict(zip(order, edges, strict=False))
+        target = self.empty(max(_ALIGNMENT, edges[-1]), np.uint8)
+        staged = [(starts[i], data[i]) for i in order if direct[i] is None]
+        ready = [(starts[i], own) for i, own in enumerate(direct) if own is not None]
+        if edges[-1] <= _SMALL_BYTES and not ready:
+            _copy_step(target.tensor, staged, 0)
         else:
-            self._copy_beside_kernels(target.tensor, placed)
+            self._copy_beside_kernels(target.tensor, staged, edges[len(staged)], ready)
         return [
-            target.array[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
-            for start, array in zip(starts, arrays, strict=True)
+            target.array[starts[i] : starts[i] + own.nbytes].view(own.dtype).reshape(own.shape)
+            for i, own in enumerate(arrays)
         ]
 
     def download(self, source: Buffer | Batched) -> npt.NDArray[Any]:
         """Wait, on this thread alone, for the contents."""
         out, tensor = np.empty(source.array.size, source.array.dtype), source.tensor.view(-1)
         step = _STAGING_BYTES // out.itemsize
-        staging = _pinned([min(step, len(out))], tensor.dtype)
+        staging = pinned([min(step, len(out))], tensor.dtype)
         for start in range(0, len(out), step):
             staged = staging[: len(out) - start]
             staged.copy_(tensor[start : start + step], non_blocking=True)
@@ -146,13 +152,24 @@ class Gpu:
             out[start : start + step] = staged.numpy()
         return out.reshape(source.array.shape)
 
-    def _copy_beside_kernels(self, target: torch.Tensor, placed: _Placed) -> None:
+    def _copy_beside_kernels(
+        self,
+        target: torch.Tensor,
+        staged: _Placed,
+        staged_bytes: int,
+        ready: Sequence[tuple[int, torch.Tensor]],
+    ) -> None:
         with self.side_stream() as side:
             stream = torch.cuda.ExternalStream(side.ptr, device=self.device)
             stream.wait_stream(self.stream)  # whose kernels may still be reading this memory
             with torch.cuda.stream(stream):
-                for start in range(0, len(target), _STAGING_BYTES):
-                    _copy_step(target[start : start + _STAGING_BYTES], placed, start)
+                for start, source in ready:
+                    target[start : start + len(source)].copy_(source, non_blocking=True)
+                # Each wait frees pinned memory for reuse.
+                for start in range(0, staged_bytes, _STAGING_BYTES):
+                    _copy_step(target[:staged_bytes][start : start + _STAGING_BYTES], staged, start)
+                    _finish(stream)
+                if not staged_bytes:
                     _finish(stream)
             self.stream.wait_stream(stream)
 
@@ -170,18 +187,13 @@ class Gpu:
 
 def _copy_step(target: torch.Tensor, placed: _Placed, start: int) -> None:
     """Queue a copy of the bytes from `start` on, of arrays that each begin at their own place."""
-    staging = _pinned(target.shape, torch.uint8)
+    staging = pinned(target.shape, torch.uint8)
     staged, stop = staging.numpy(), start + len(target)
     for place, data in placed:
         low, high = max(start, place), min(stop, place + len(data))
         if low < high:
             staged[low - start : high - start] = data[low - place : high - place]
     target.copy_(staging, non_blocking=True)
-
-
-def _pinned(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    # The device is named because the application may have made a GPU the default.
-    return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True)
 
 
 def _finish(stream: torch.cuda.Stream) -> None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from merlin_lite.backends.host import sampling
 from merlin_lite.backends.host.gather import gather, stack
 from merlin_lite.backends.host.look_up import addresses_of
-from merlin_lite.backends.host.memory import copied
+from merlin_lite.backends.host.memory import copied, empty
 from merlin_lite.backends.host.picks import Picks, pick
 from merlin_lite.backends.layout import Array, Batched, Column, Crop, Gathered, Take, TightColumn
 from merlin_lite.backends.sampling import IdWeights
@@ -28,6 +28,9 @@ class HostBackend:
 
     def working(self, stage: str) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def allocate(self, count: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+        return empty(count, dtype)
 
     def adopt(self, columns: Sequence[Column]) -> list[Column]:
         if self._release:
