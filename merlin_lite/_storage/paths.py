@@ -82,6 +82,13 @@ def find_files(
     groups = each([tree for tree, _, _ in places], lambda place: _expand(*place, signs), places)
     met = sorted((item for group in groups for item in group), key=_reading_order)
     found = _with_spelled_keys(_once_each(met))
+    if left := signs.uncommitted({item.file.name: item.tree for item in found if not item.named}):
+        found = [item for item in found if item.file.name not in left]
+        others = f", as are {len(left) - 1:,} more" if len(left) > 1 else ""
+        warnings.warn(
+            f"{min(left)} is left out{others}: Spark has not committed it, or has replaced it.",
+            stacklevel=2,
+        )
     folders = {item.folder: item.tree for item in found}
     # Merlin's scripts always name an engine, so that is no consent to a Delta table's old rows.
     refused = {} if in_tables else _REMEDIES

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 from merlin_lite._errors import DataError
+from merlin_lite._storage.commit_logs import MARK, uncommitted
 from merlin_lite._storage.trees import Tree, ancestors, blaming, each, join
 
 # `to_parquet` keeps this in each folder that is not whole. It is named like the data and is not
@@ -22,15 +23,30 @@ class Signs:
 
     def __init__(self) -> None:
         self._listed: dict[str, set[str]] = {}
+        self._commit_marks: dict[str, set[str]] = {}
 
     def note(self, folder: str, names: Sequence[str]) -> None:
         self._listed[folder] = _NAMES.intersection(names)
+        if marks := set(filter(MARK.fullmatch, names)):
+            self._commit_marks[folder] = marks
 
     def may_be_described(self, folder: str) -> bool:
         return not self._listed.get(folder, _NAMES).isdisjoint(DESCRIPTIONS)
 
     def unfinished(self, folders: Mapping[str, Tree]) -> set[str]:
         return {folder for folder, _ in self._find(folders, [UNFINISHED])}
+
+    def uncommitted(self, paths: Mapping[str, Tree]) -> set[str]:
+        below: dict[str, list[str]] = {}
+        for path in paths if self._commit_marks else ():
+            for folder in filter(self._commit_marks.get, ancestors(path)):
+                below.setdefault(folder, []).append(path)
+
+        def in_folder(folder: str) -> set[str]:
+            own = below[folder]
+            return uncommitted(paths[own[0]], folder, self._commit_marks[folder], own)
+
+        return set().union(*each(paths.values(), in_folder, below))
 
     def refuse_tables(self, folders: Mapping[str, Tree], remedies: Mapping[str, str]) -> None:
         """`remedies` has one for each kind of table that is refused, by its key in `TABLES`."""

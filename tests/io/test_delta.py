@@ -1,6 +1,7 @@
 """Delta tables, against deltalake's own reader."""
 
 import datetime as dt
+import json
 import pickle
 import sys
 from decimal import Decimal
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import CheckpointError, DataError, Dataset, Loader
+from merlin_lite import CheckpointError, DataError, Dataset, Loader, cli
 from merlin_lite._sources.parquet.row_group import RowGroup
 from tests.io import lakes
 from tests.io.lakes import delta_log, deltalake, events, halfway, loaded, resumed, rows_of, scanned
@@ -141,7 +142,7 @@ def test_renamed_columns_and_deleted_rows_keep_the_page_decoder(tmp_path, monkey
 
 def test_files_as_spark_leaves_them(tmp_path):
     """With INT96 times, a type that has since been widened, and names in another case."""
-    table = pa.table({"id": [1], "at": [dt.datetime(2024, 1, 1, tzinfo=dt.UTC)], "n": [5]})
+    table = pa.table({"id": [1], "at": [dt.datetime(9999, 1, 1, tzinfo=dt.UTC)], "n": [5]})
     write(tmp_path, table)
     old = pa.table({"ID": [2], "at": table["at"], "n": pa.array([6], pa.int32())})
     pq.write_table(
@@ -153,7 +154,16 @@ def test_files_as_spark_leaves_them(tmp_path):
     add = {"path": path.as_uri(), "size": path.stat().st_size, "modificationTime": 0}
     delta_log.commit(tmp_path, {"add": add | {"partitionValues": {}, "dataChange": True}})
     found = read_columns(Loader(Dataset(tmp_path), 2))
-    assert found == {"id": [2, 1], "at": [1_704_067_200_000_000] * 2, "n": [6, 5]}
+    assert found == {"id": [2, 1], "at": [253_370_764_800_000_000] * 2, "n": [6, 5]}
+
+
+def test_inspect_counts_the_live_rows(tmp_path, capsys):
+    write(tmp_path, events(0, 40), **VECTORS)
+    lakes.delete_by_vectors(tmp_path, {1, 2})
+    with pytest.raises(SystemExit):
+        cli.main(["inspect", "--json", str(tmp_path)])
+    report = json.loads(capsys.readouterr().out)
+    assert (report["engine"], report["rows"], report["columns"][0]["max"]) == ("parquet", 38, 39)
 
 
 def test_what_cannot_be_read_is_named(tmp_path, monkeypatch):

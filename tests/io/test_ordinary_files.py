@@ -57,6 +57,32 @@ def test_caches_count_as_such_only_in_a_folder_of_hugging_face(tmp_path, save):
     assert load(tmp_path) == {"x": [1]}
 
 
+def test_a_streaming_job_says_which_parts_it_committed(tmp_path, save):
+    parts = [f"day=1/part-00000-0000000{i}-aaaa-c000.snappy.parquet" for i in range(5)]
+    write(tmp_path, {part: {"x": [i]} for i, part in enumerate([*parts, "day=1/z.parquet"])})
+    (tmp_path / "_spark_metadata").mkdir()
+    for batch, places in {"8": [4], "9.compact": [0, 1], "10": [3]}.items():
+        entries = (json.dumps({"path": f"file:///old/{parts[i]}", "action": "add"}) for i in places)
+        save("\n".join(["v1", *entries]), f"_spark_metadata/{batch}")
+    with pytest.warns(UserWarning, match="00000002-aaaa.* is left out, as are 1 more"):
+        assert load(tmp_path)["x"] == [0, 1, 3, 5]
+    assert load(tmp_path / parts[2])["x"] == [2]
+    save('v1\n{"path": "fi', "_spark_metadata/11")
+    with pytest.raises(DataError, match="11, which tells which parts are data"):
+        Dataset(tmp_path)
+
+
+def test_databricks_marks_the_jobs_that_failed_or_were_overwritten(tmp_path, save):
+    parts = [f"part-00000-tid-{job}-00000000-aaaa-1-c000.snappy.parquet" for job in range(4)]
+    write(tmp_path, {part: {"x": [job]} for job, part in enumerate(parts)})
+    for job in 1, 2, 3:  # the marks of job 0 have been vacuumed
+        save("", f"_started_{job}")
+    save(json.dumps({"added": [parts[1]], "removed": []}), "_committed_1")
+    save(json.dumps({"added": [parts[3]], "removed": [parts[1]]}), "_committed_3")
+    with pytest.warns(UserWarning, match="tid-1-.* is left out, as are 1 more"):
+        assert load(tmp_path) == {"x": [0, 3]}
+
+
 @pytest.mark.parametrize("encoder", [Hash(2**31), Vocabulary(["5", "19119", "02136", "T8H1N"])])
 def test_an_id_does_not_depend_on_the_values_beside_it(tmp_path, save, encoder):
     def ids(source):

@@ -62,6 +62,7 @@ class FileSchema:
     def __init__(self, schema: pa.Schema, physical: PhysicalTypes, rename: Rename) -> None:
         stored, schema = schema, rename(schema) if rename else schema
         self._renamed = {} if schema == stored else dict(zip(stored.names, schema, strict=True))
+        self.int96_unit = "us" if rename else "ns"  # a table's own unit reaches the year 9999
         self.physical, self.legacy_timestamps = physical, physical.chunks_of("INT96")
         self.leaves = [leaf for field in schema for leaf in leaves(field)]
         self.chunk_of = {leaf_key(leaf): chunk for chunk, leaf in enumerate(self.leaves)}
@@ -184,9 +185,16 @@ def _shared_schema(
         notes = repr([described_index(arrow), *declarations(arrow)]).encode()
         meaning = hashlib.blake2b(elements + bytes(arrow.remove_metadata().serialize()) + notes)
         if (key := meaning.digest()) not in known:
+            arrow = _with_microseconds(footer, stored) if rename else arrow
             known.setdefault(key, FileSchema(arrow, PhysicalTypes.of(footer), rename))
         known[spelling] = known[key]
     return known[spelling]
+
+
+def _with_microseconds(footer: pq.FileMetaData, stored: pa.Buffer) -> pa.Schema:
+    reader = pq.ParquetReader()
+    reader.open(pa.BufferReader(stored), metadata=footer, coerce_int96_timestamp_unit="us")
+    return reader.schema_arrow
 
 
 def _text_bytes(chunk: pq.ColumnChunkMetaData) -> int:

@@ -116,14 +116,14 @@ class RowGroup:
         reader = self._reader(Fetched(self.file, padded), 0)
         return reader.read_row_group(self.index, chunks, use_threads=False)
 
-    def _reader(self, source: object, buffer_size: int, int96_unit: str = "ns") -> pq.ParquetReader:
+    def _reader(self, source: object, buffer_size: int, int96_unit: str = "") -> pq.ParquetReader:
         reader = pq.ParquetReader()
         reader.open(
             source,
             metadata=self.footer,
             buffer_size=buffer_size,
             pre_buffer=False,
-            coerce_int96_timestamp_unit=int96_unit,
+            coerce_int96_timestamp_unit=int96_unit or self.schema.int96_unit,
             page_checksum_verification=True,
         )
         return reader

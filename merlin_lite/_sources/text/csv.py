@@ -93,7 +93,8 @@ class Csv(TextFormat):
         elif options.declared_type(name) == pa.string():
             kinds[kinds == Kind.LIST] = Kind.TEXT
         is_list = kinds == Kind.LIST
-        self._check_declared(rows, name, pc.if_else(is_list, None, cells), places)
+        others = pc.if_else(is_list, None, cells) if is_list.any() else cells
+        self._check_declared(rows, name, others, places)
         seen: dict[Path, Sightings] = {(name,): self._sightings(rows, cells, kinds, places)}
         if is_list.any():
             lists = self._lists(pc.if_else(is_list, cells, None), name)

@@ -17,7 +17,7 @@ from merlin_lite._urls import shown
 from merlin_lite.cli._inspect.advice import advise
 from merlin_lite.cli._inspect.decoders import NO_DECODER, host_decoders, render_decoders
 from merlin_lite.cli._inspect.footers import Facts, read_facts
-from merlin_lite.cli._inspect.layout import StorageLayout
+from merlin_lite.cli._inspect.layout import StorageLayout, with_deleted_rows
 from merlin_lite.cli._opening import Opening, reads_data
 from merlin_lite.cli._stand_ins import StandIns
 from merlin_lite.cli._terminal import (
@@ -47,7 +47,7 @@ def inspect(opening: Opening, as_json: bool) -> None:
     stand_ins = StandIns.needed_by(dataset)
     loadable = stand_ins.apply(dataset)
     layout, decoders = StorageLayout.of(loadable), host_decoders(loadable._data)
-    source, leaves = dataset._data.source, dataset._data.leaves()
+    source, leaves = with_deleted_rows(dataset._data.source), dataset._data.leaves()
     facts = read_facts(source, leaves) if isinstance(source, ParquetSource) else []
     facts_of = {column.leaf: column for column in facts}
     prepare = command_line(["merlin-lite", "prepare", *opening.words(), "OUT"])

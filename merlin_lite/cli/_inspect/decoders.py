@@ -9,6 +9,7 @@ from merlin_lite._sources.identity import Data
 from merlin_lite._sources.parquet.page_decoder.plan import why_not
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.small_pieces import MANY_PIECES, SMALL_ROWS
+from merlin_lite.cli._inspect.layout import with_deleted_rows
 from merlin_lite.cli._terminal import Report
 
 NO_DECODER: Report = {"decoder": None, "decoder_reason": None}
@@ -18,7 +19,7 @@ _SERVED = "numbers or strings, flat or in lists"
 
 def host_decoders(data: Data) -> dict[str, Report]:
     """By column, going by the largest row group."""
-    if not isinstance(source := data.source, ParquetSource) or not data.rows:
+    if not isinstance(source := with_deleted_rows(data.source), ParquetSource) or not data.rows:
         return {}
     group, found = source.row_group(int(source.piece_rows.argmax())), {}
     rows = source.piece_rows

@@ -9,6 +9,7 @@ from merlin_lite._sources.reader import decoded_bytes
 from merlin_lite._sources.source import Source
 from merlin_lite._sources.text.csv import Csv
 from merlin_lite._sources.text.source import TextSource
+from merlin_lite._sources.views.selected import SelectedSource
 from merlin_lite._storage.files import File
 from merlin_lite.io.dataset import Dataset
 from merlin_lite.plan.budget import Weights
@@ -32,7 +33,9 @@ class StorageLayout:
         decoded = sum((decoded_bytes(source, field) for field in fields), np.zeros_like(rows))
         window = Weights(rows, decoded).usual_rows()
         files = [file for file, _ in source.pieces_by_file()]
-        return cls(_engine(source), files, rows[rows > 0], decoded[rows > 0], window)
+        return cls(
+            _engine(with_deleted_rows(source)), files, rows[rows > 0], decoded[rows > 0], window
+        )
 
     @property
     def rows(self) -> int:
@@ -44,6 +47,11 @@ class StorageLayout:
         by_size = np.argsort(self.piece_rows)
         piece = by_size[self.piece_rows[by_size].cumsum().searchsorted(self.rows / 2)]
         return int(self.piece_rows[piece]), int(self.piece_bytes[piece])
+
+
+def with_deleted_rows(source: Source) -> Source:
+    """A table's files, as their footers describe them."""
+    return source.base if isinstance(source, SelectedSource) else source
 
 
 def _engine(source: Source) -> str:
