@@ -17,7 +17,6 @@ from merlin_lite._sources.nulls import missing_values
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.reader import decoded_bytes
 from merlin_lite._sources.source import Source
-from merlin_lite._sources.views.selected import SelectedSource
 from merlin_lite._storage.files import File
 from merlin_lite._transforms.nodes import Node
 from merlin_lite.backends.devices import settle_device
@@ -40,11 +39,11 @@ def dataset_html(data: Data, device: torch.device | None) -> str:
         for reader, size in zip(readers, sizes, strict=True)
     ]
     facts = {"rows": f"{data.rows:,}", "columns": f"{len(readers):,}"}
-    if isinstance(source, SelectedSource):
-        source = source.base
-        facts["rows"] += f" of {source.piece_rows.sum():,}"
-    files = [file for file, _ in source.pieces_by_file()]
-    facts |= _storage(source, files)
+    origins = source.origins()
+    if (stored := sum(int(own.piece_rows.sum()) for own in origins)) != data.rows:
+        facts["rows"] += f" of {stored:,}"
+    files = [file for own in origins for file, _ in own.pieces_by_file()]
+    facts |= _storage(origins[0], files) if len(origins) == 1 else {"mix of": f"{len(origins):,}"}
     facts["decoded"] = f"≈ {spell_bytes(sum(sizes))}"
     facts["device"] = "automatic" if device is None else str(device)
     notes = [file.name + (" …" if len(files) > 1 else "") for file in files[:1]]
@@ -68,7 +67,7 @@ def loader_html(engine: Engine, title: str) -> str:
         "batch size": f"{settings.batch_size:,}",
         "rank": settled(lambda: "{} of {}".format(*progress.world())),
         "steps": settled(lambda: f"{progress.steps():,}"),
-        "order": _order(engine),
+        "order": settled(lambda: _order(engine)),
         "device": settled(lambda: str(settle_device(settings.device))),
         "memory limit": spell_bytes(settings.memory_limit) + (", and a cache" * settings.cache),
         "position": _position(engine),

@@ -29,6 +29,56 @@ def test_formats_and_views_mix_in_exact_counts(target, tmp_path):
     assert loaded(mixed, shuffle=True) == TABLE.take(sorted(expected)).to_pylist()
 
 
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"shuffle": True, "cache": True}])
+def test_each_epoch_goes_on_where_the_last_one_ended(tmp_path, options):
+    large = Dataset(stored(tmp_path, TABLE[100:]), columns="id")
+    loader = Loader(Dataset.mix([numbers(0, 40), large], [1, 3], rows=240), 32, **options)
+    for epoch in range(4):
+        small = [i % 40 for i in range(60 * epoch, 60 * epoch + 60)]
+        expected = small + [100 + i % 500 for i in range(180 * epoch, 180 * epoch + 180)]
+        assert sorted(read_columns(loader)["id"]) == sorted(expected)
+
+
+def test_a_fault_in_a_later_epoch_is_raised_in_sweeps_too():
+    dataset = Dataset({"id": [1] * 150 + [300] * 50}, dtypes={"id": "int8"}, device="cpu")
+    loader = Loader(Dataset.mix([dataset], rows=100), 10, shuffle=True, sweeps=2)
+    assert len(list(loader)) == 10
+    with pytest.raises(DataError, match="300"):
+        list(loader)
+
+
+def test_a_later_epoch_resumes_on_other_ranks():
+    def loader(rank, world):
+        mixed = Dataset.mix([numbers(0, 1000), numbers(1000, 5000)], rows=600)
+        return Loader(mixed, 20, shuffle=True, global_size=world, global_rank=rank)
+
+    first = loader(0, 1)
+    first.set_epoch(3)
+    with first:
+        seen, state = next(first)[0]["id"].tolist(), first.state_dict()
+    for rank in range(2):
+        (resumed := loader(rank, 2)).load_state_dict(state)
+        seen += read_columns(resumed)["id"]
+    assert sorted(seen) == [*range(360, 480), *range(2440, 2920)]
+
+
+@pytest.mark.parametrize(
+    ("world", "batch", "options"),
+    [(1, 1000, {}), (1, 200, {}), (3, 300, {}), (4, 64, {"cache": True}), (2, 256, {"sweeps": 3})],
+)
+def test_every_global_batch_has_the_proportions(tmp_path, world, batch, options):
+    table, weights = pa.table({"id": np.arange(10_000, 19_000)}), np.array([0.263, 0.621, 0.116])
+    datasets = [numbers(0, 700), Dataset(stored(tmp_path, table)), numbers(20_000, 29_000)]
+    mixed = Dataset.mix(datasets, weights, rows=12_345)
+    loaders = [
+        Loader(mixed, batch, True, global_size=world, global_rank=rank, **options)
+        for rank in range(world)
+    ]
+    for step in list(zip(*map(list, loaders), strict=True))[:-1]:
+        sources = np.concatenate([features["id"] for features, _ in step]) // 10_000
+        assert np.bincount(sources) / len(sources) == pytest.approx(weights, abs=0.02)
+
+
 def test_by_default_every_row_comes_once():
     assert ids(Dataset.mix([numbers(0, 7), numbers(7, 7), numbers(7, 10)])) == list(range(10))
 

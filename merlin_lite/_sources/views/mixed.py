@@ -128,9 +128,15 @@ class MixedSource(Source):
         return source, runs.tolist()
 
     def _spread(self, amounts: Sequence[Integers | int]) -> Integers:
-        """Each source's amount, evenly by rows, as other epochs have other rows in each piece."""
-        per_row = np.array(list(map(np.sum, amounts))) / np.maximum(1, self._sizes)
-        return np.asarray(np.ceil(self.piece_rows * per_row[self._owners]), np.int64)
+        """From each source's pieces to ours. Later epochs have other rows, so none is light."""
+        spread = np.zeros_like(self.piece_rows)
+        for owner in np.unique(self._owners).tolist():
+            rows, own = self.sources[owner].piece_rows, self._owners == owner
+            total, size = running_total(amounts[owner] * (rows > 0)), self._sizes[owner]
+            repeats, edges = np.divmod(running_total(self.piece_rows[own]), size)
+            first = np.diff(repeats * total[-1] + np.interp(edges, running_total(rows), total))
+            spread[own] = np.ceil(np.maximum(first, self.piece_rows[own] * (total[-1] / size)))
+        return spread
 
 
 class _MixedReader:

@@ -15,7 +15,7 @@ from merlin_lite._errors import DataError
 from merlin_lite._sources.source import Source
 from merlin_lite._sources.views.counting import each_piece, piece_tables, scan_rows
 from merlin_lite.backends.host.permute import permute
-from merlin_lite.plan.keys import derive_key
+from merlin_lite.plan.keys import derive_key, random_words
 from merlin_lite.plan.quotas import apportion
 from merlin_lite.plan.selection import BitSelection, Kept
 from merlin_lite.plan.spans import Integers, running_total
@@ -73,14 +73,6 @@ def thin_out(
         kept.append(Kept.of(stays))
         marked.append(Kept.of(matches[stays]))
     return kept, BitSelection(np.array([own.rows for own in kept], np.int64), marked)
-
-
-def random_words(key: int, counters: Integers) -> Integers:
-    """The SplitMix64 sequence of `key` at these places."""
-    state = (counters + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(state ^ (state >> np.uint64(31)))
 
 
 def _sides(start: int, stop: int, cuts: list[int], key: int) -> Integers:

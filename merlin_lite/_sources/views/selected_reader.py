@@ -156,7 +156,9 @@ class _Compaction:
 
     def __call__(self, decoded: Task[Chunk], fields: Sequence[Field]) -> Chunk:
         if isinstance(cast(object, decoded.result[0]), _Fault):
-            return self._scan(fields)
+            # A scan would give another epoch's rows. Only sweeps select from those, and drop none.
+            is_real = self._source.changes_with_epoch
+            return _unchanged(decoded, fields) if is_real else self._scan(fields)
         takes = []
         for field, column in zip(fields, decoded.result, strict=True):
             stride = 1
