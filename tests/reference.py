@@ -83,10 +83,17 @@ def sweep_rows(rows, sweeps, number, key):
     return taken
 
 
+def continued_fraction(a, b):
+    while b:
+        yield a // b
+        a, b = b, a % b
+
+
 def in_lanes(rows, lanes, window, moves, key, least_run, edges):
     """One sweep's rows in their order. `key` gives the key for a purpose."""
     sizes = [len(rows[lane::lanes]) for lane in range(lanes)]
-    stride = next(s for s in itertools.count(lanes * 382 // 1000 + 1) if math.gcd(s, lanes) == 1)
+    near = (s for s in itertools.count(lanes * 382 // 1000 + 1) if math.gcd(s, lanes) == 1)
+    stride = min(itertools.islice(near, 32), key=lambda s: sum(continued_fraction(lanes, s)))
     shift = key("stretches") if moves else 0
     along_table = sorted(range(lanes), key=lambda lane: (lane * stride + shift) % lanes)
     stretches = dict(zip(along_table, in_sizes(rows, [sizes[n] for n in along_table]), strict=True))

@@ -97,4 +97,11 @@ class Deal:
 
 def _stride(lanes: int) -> int:
     """Near the golden section, so that any few lanes in succession are spread over the table."""
-    return next(s for s in itertools.count(lanes * 382 // 1000 + 1) if math.gcd(s, lanes) == 1)
+    near = (s for s in itertools.count(lanes * 382 // 1000 + 1) if math.gcd(s, lanes) == 1)
+    # Not just the first: 77 of 192 is almost 2 of 5, and would keep to five parts of the table.
+    return min(itertools.islice(near, 32), key=lambda stride: _quotients(lanes, stride))
+
+
+def _quotients(a: int, b: int) -> int:
+    """The sum of the continued fraction of `a / b`, which bounds how unevenly its multiples lie."""
+    return a // b + _quotients(b, a % b) if b else 0
