@@ -4,15 +4,17 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from merlin_lite._columns.arrow_types import Leaf, is_list, plain
+from merlin_lite._columns.arrow_types import Leaf, is_bytes, is_list, plain
 from merlin_lite._columns.flatten import is_worth_keeping_encoded
 from merlin_lite._fitting.counter import Counter
+from merlin_lite._fitting.dictionaries import decoded_tally
 from merlin_lite._parallel.dask_client import ClientRef
 from merlin_lite._parallel.runner import choose_client, run_tasks
 from merlin_lite._parallel.threads import while_wanted
@@ -22,6 +24,8 @@ from merlin_lite.plan.spans import running_total
 
 # Decoded bytes: what a thread holds at a time, and what a task reads.
 _PART_BYTES, _TASK_BYTES = 16 << 20, 32 << 20
+# A column's strings in one piece are decoded on their own if they are so many, and so small.
+_LEAST_DECODED, _MOST_DECODED_BYTES = 16_384, 64 << 20
 # Threads that read other columns never wait for each other's summaries.
 _COLUMNS_AT_ONCE = 4
 
@@ -43,6 +47,7 @@ class Job(NamedTuple):
 class _Task(NamedTuple):
     columns: list[str]
     pieces: list[tuple[int, int]]  # and how many rows of each to read at a time
+    decoded: set[tuple[int, str]]  # the pieces and columns that are worth `decoded_tally`
 
 
 def summarise(
@@ -70,8 +75,8 @@ def summarise(
                     sizes[largest] = 0
 
     def add_here(shared: tuple[Source, Sequence[Job]], task: _Task) -> dict[int, Any]:
-        for job, values in _read(*shared, task):
-            update(job, totals[job].add, values)
+        for job, part in _read(*shared, task):
+            update(job, partial(_include, totals[job]), part)
         return {}
 
     tasks, rows = _tasks(source, jobs)
@@ -87,11 +92,15 @@ def summarise(
 
 def _add_elsewhere(shared: tuple[Source, Sequence[Job]], task: _Task) -> dict[int, Any]:
     summaries: dict[int, Summary] = {}
-    for job, values in _read(*shared, task):
+    for job, part in _read(*shared, task):
         if job not in summaries:
             summaries[job] = shared[1][job].start()
-        summaries[job].add(values)
+        _include(summaries[job], part)
     return {job: summary.export() for job, summary in summaries.items()}
+
+
+def _include(summary: Summary, part: pa.Array | pa.RecordBatch) -> None:
+    (summary.merge if isinstance(part, pa.RecordBatch) else summary.add)(part)
 
 
 def _tasks(source: Source, jobs: Sequence[Job]) -> tuple[list[_Task], list[int]]:
@@ -99,27 +108,46 @@ def _tasks(source: Source, jobs: Sequence[Job]) -> tuple[list[_Task], list[int]]
     names = list(dict.fromkeys(leaf.column for job in jobs for leaf in job.leaves))
     width = max(1, len(names)) if source.row_major else _COLUMNS_AT_ONCE
     groups = [names[start : start + width] for start in range(0, len(names), width)]
+    strings = {leaf.name for job in jobs for leaf in job.leaves if is_bytes(leaf.type)}
     rows, found = source.piece_rows, []
     for place, group in enumerate(groups):
-        sizes = np.maximum(1, np.sum([stored_bytes(source, name) for name in group], axis=0))
+        by_column = {name: stored_bytes(source, name) for name in group}
+        sizes = np.maximum(1, np.sum(list(by_column.values()), axis=0))
         steps = np.maximum(1, rows * np.minimum(1, _PART_BYTES / sizes)).astype(np.int64).tolist()
         task_of_piece = (running_total(sizes) // _TASK_BYTES).tolist()
         for _, run in itertools.groupby(np.flatnonzero(rows).tolist(), task_of_piece.__getitem__):
             pieces = list(run)
             share = (int(rows[pieces].sum()) + place) // len(groups)
-            found.append((_Task(group, [(piece, steps[piece]) for piece in pieces]), share))
+            decoded = {
+                (piece, name)
+                for piece, name in itertools.product(pieces, strings.intersection(group))
+                if rows[piece] >= _LEAST_DECODED and by_column[name][piece] <= _MOST_DECODED_BYTES
+            }
+            found.append(
+                (_Task(group, [(piece, steps[piece]) for piece in pieces], decoded), share)
+            )
     found.sort(key=lambda pair: pair[0].pieces[0][0])
     return [task for task, _ in found], [share for _, share in found]
 
 
-def _read(source: Source, jobs: Sequence[Job], task: _Task) -> Iterator[tuple[int, pa.Array]]:
+def _read(source: Source, jobs: Sequence[Job], task: _Task) -> Iterator[tuple[int, Any]]:
+    """Each job's values, as arrays or as tallies."""
     wanted = [(i, leaf) for i, job in enumerate(jobs) for leaf in job.leaves]
     wanted = [(job, leaf) for job, leaf in wanted if leaf.column in task.columns]
-    for piece, step in task.pieces:
-        rows = 0
-        for table in while_wanted(source.scan(piece, task.columns, step)):
+    for piece, step in while_wanted(task.pieces):
+        rest = []
+        for job, leaf in wanted:
+            is_decoded = (piece, leaf.name) in task.decoded
+            if is_decoded and (tally := decoded_tally(source, piece, leaf, _MOST_DECODED_BYTES)):
+                yield job, tally
+            else:
+                rest.append((job, leaf))
+        if not rest:
+            continue
+        rows, columns = 0, list(dict.fromkeys(leaf.column for _, leaf in rest))
+        for table in while_wanted(source.scan(piece, columns, step)):
             rows += len(table)
-            for job, leaf in wanted:
+            for job, leaf in rest:
                 for chunk in table[leaf.column].chunks:
                     yield job, _leaf_values(chunk, leaf)
         if rows != source.piece_rows[piece]:

@@ -280,6 +280,19 @@ def test_the_result_does_not_depend_on_files_or_tasks(tmp_path, monkeypatch):
     assert_same(pickle.loads(pickle.dumps(expected)), expected)
 
 
+@pytest.mark.parametrize("dictionary_bytes", [1, 300, 1 << 20])
+def test_strings_are_counted_by_their_dictionaries(tmp_path, monkeypatch, dictionary_bytes):
+    columns, path = events(600), tmp_path / "a.parquet"
+    spec = {("item", "history"): Categorify(), "user": Hash(9)}
+    options = {"dictionary_pagesize_limit": dictionary_bytes, "write_batch_size": 50}
+    pq.write_table(pa.table(columns), path, 250, data_page_size=200, **options)
+    expected, dataset = Dataset(columns).fit(spec)["item"], Dataset(path)
+    monkeypatch.setattr(scan, "_LEAST_DECODED", 1)
+    monkeypatch.setattr(scan, "_leaf_values", None)
+    found = dataset.fit(spec)["item"]
+    assert (found, found.counts.tolist()) == (expected, expected.counts.tolist())
+
+
 @pytest.mark.slow
 def test_a_cluster_gives_the_same(tmp_path, monkeypatch):
     path = write(tmp_path / "a.parquet", events(3000), 500)
