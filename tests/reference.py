@@ -100,9 +100,12 @@ def in_lanes(rows, lanes, window, moves, key, least_run, edges):
 
     runs, given = max(1, min(sizes) // max(window, least_run)), []
     for lane, size in enumerate(sizes):
-        turn = random_word(key("turns"), lane) // 2 % size if size > window else 0
-        if inside := [place for place, row in enumerate(stretches[lane]) if place and row in edges]:
-            turn = max(place for place in [0, *inside] if place <= turn)
+        part = (key("turns") + lane * GOLDEN & MASK64) >> 40
+        turn = part * size >> 24 if size > window else 0
+        for start, stop in itertools.pairwise(edges if size else ()):
+            if start <= stretches[lane][turn] < stop and 2 * (stop - start) <= size:
+                turn = max(0, start - stretches[lane][0])
+                break
         turned = stretches[lane][turn:] + stretches[lane][:turn]
         order = sorted(range(runs), key=lambda run: random_word(key("runs"), lane * runs + run))
         read = [
@@ -117,7 +120,7 @@ def shuffled(
     rows, seed, epoch, lanes, window, *, sweeps=1, moves=False, least_run=2**21, pieces=()
 ):
     """The epoch's order, for so many lanes in all and the window of one."""
-    order, edges = [], set(itertools.accumulate(pieces if sweeps == 1 else ()))
+    order, edges = [], [0, *itertools.accumulate(pieces if sweeps == 1 else ())]
     for number in range(sweeps):
         own = sweep_rows(rows, sweeps, number, key_of("sweeps", seed, epoch))
         key = functools.partial(lambda n, purpose: key_of(purpose, seed, epoch, n), number)
@@ -133,7 +136,7 @@ def shuffled_shares(
     window = max(1, min(window, -(-rows // world)))
     most = min(max(batch_size, 16), 256) if in_memory or cache else 16
     lanes = max(1, min(most, window // 2, rows // world // 64))
-    lanes = 1 if world == 1 and window >= rows else lanes
+    lanes = 1 if world == 1 and rows <= min(window, 2**19) else lanes
     options = {"sweeps": sweeps, "moves": not cache, "pieces": () if in_memory else pieces}
     order = shuffled(rows, seed, epoch, lanes * world, -(-window // lanes), **options)
     return [order[rank::world] for rank in range(world)]

@@ -7,7 +7,7 @@ from typing import cast
 from merlin_lite._parallel.task_pool import Task
 from merlin_lite._pipeline.mixing import renumbered
 from merlin_lite._pipeline.resources import PassResources, Supply
-from merlin_lite._pipeline.slabs import SlabQueue, Supplier, plan_slabs
+from merlin_lite._pipeline.slabs import SlabMaker, SlabQueue, Supplier
 from merlin_lite.backends.layout import Column
 from merlin_lite.plan.gather import ROW_BITS
 from merlin_lite.plan.loads import InOrder, Load, Shuffled
@@ -32,8 +32,8 @@ class Cache:
     ) -> "Cache":
         """`loads` are the `rows`, in order. Each becomes a slab of one batch, untransformed."""
         recipe, steps = resources.contents.plain, map(Step.whole, loads)
-        planned = plan_slabs(resources, supplier, recipe, steps, deque([Task.finished(None)]))
-        slabs = SlabQueue(resources.pool, planned)
+        maker = SlabMaker(resources, supplier, recipe, deque([Task.finished(None)]))
+        slabs = SlabQueue(resources.pool, maker, steps)
         chunks = [[gathered.column for gathered in slab.columns] for slab in slabs]
         return cls(rows, running_total([load.count for load in loads]), chunks)
 

@@ -20,7 +20,7 @@ from merlin_lite._pipeline.mixing import mix
 from merlin_lite._pipeline.resources import PassResources, Supply
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._pipeline.setup import choose_setup, group_fields
-from merlin_lite._pipeline.slabs import MemorySlots, SlabQueue, free_slots, plan_slabs
+from merlin_lite._pipeline.slabs import MemorySlots, SlabMaker, SlabQueue, free_slots
 from merlin_lite._pipeline.stats import Meter
 from merlin_lite._pipeline.views import array_batches, host_batches, view_batches
 from merlin_lite._sources.memory import MemorySource
@@ -124,13 +124,13 @@ class Feed:
 
         steps = plan_steps(self._fit(work.loads, budget), work.batches)
         recipe, keys = resources.contents.recipe, (self._settings.seed, pass_.start.epoch)
-        return SlabQueue(self.pool, plan_slabs(resources, supplier, recipe, steps, slots, *keys))
+        return SlabQueue(self.pool, SlabMaker(resources, supplier, recipe, slots, *keys), steps)
 
     def _run(self, queue: SlabQueue, likely_next: PassPlan | None) -> Iterator[RawBatch]:
         meter, waiting_since = self._retained.meter, time.perf_counter()
         while under_way := queue.fill():
             slab = queue.take()
-            if likely_next and under_way < queue.LENGTH:
+            if likely_next and queue.is_in_last_load:
                 self._run_ahead(likely_next, queue.LENGTH - under_way)
             meter.wait_seconds += time.perf_counter() - waiting_since
             for tensors in self._cut(slab.columns):
@@ -148,6 +148,7 @@ class Feed:
         if self._head_start is None:
             queue = self._queue(pass_, pass_.work(0), self._setup.delivery, self._slots)
             self._head_start = pass_, queue
+            queue.start_loading()
         self._head_start[1].fill(slabs)
 
     def _up_to_fault(self, step: int) -> Iterator[RawBatch]:

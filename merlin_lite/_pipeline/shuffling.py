@@ -26,7 +26,7 @@ def window_rows(contents: Contents, settings: Settings, world: int) -> int:
     if window is not None:
         return share if window == "all" else min(window, share)
     if settings.lanes:
-        return min(share, job_window(share, weights.on_average(share), limit))
+        return job_window(share, weights.on_average(share), limit)
     rest = least_limit(weights, contents.gathered_weights, 1, settings.rank_batch_size(world))
     room = 0 if contents.long_rows(limit) else min(limit // WINDOWS_PER_LIMIT, (limit - rest) // 2)
     return min(share, default_window(weights, share, room))

@@ -39,9 +39,11 @@ class SlabQueue:
 
     LENGTH = 1 + READ_AHEAD
 
-    def __init__(self, pool: Pool, planned: Iterator[Task[Slab]]) -> None:
-        self._pool, self._planned = pool, planned
+    def __init__(self, pool: Pool, maker: "SlabMaker", steps: Iterable[Step]) -> None:
+        self._pool, self._steps = pool, iter(steps)
+        self._maker: SlabMaker | None = maker
         self._queued: deque[Task[Slab]] = deque()
+        self.is_in_last_load = False
 
     def __iter__(self) -> Iterator[Slab]:
         while self.fill():
@@ -49,8 +51,19 @@ class SlabQueue:
 
     def fill(self, length: int = LENGTH) -> int:
         """Queue work until so many slabs are under way, and return how many are."""
-        self._queued.extend(islice(self._planned, max(0, length - len(self._queued))))
+        while self._maker and len(self._queued) < length:
+            if (step := next(self._steps, None)) is None:
+                self._maker = None  # and with it, all that its reader keeps
+                break
+            self._queued.extend(filter(None, [self._maker.submit(step)]))
+            self.is_in_last_load = step.next_load is None
         return len(self._queued)
+
+    def start_loading(self) -> None:
+        """Before any slab is asked for."""
+        if self._maker and (step := next(self._steps, None)):
+            self._steps = chain([step], self._steps)
+            self._maker.look_ahead(step.load)
 
     def take(self) -> Slab:
         return self._pool.wait(self._queued.popleft())
@@ -60,30 +73,16 @@ def free_slots(budget: Budget) -> MemorySlots:
     return deque([Task.finished(None)] * (1 + budget.overlap))
 
 
-def plan_slabs(
-    resources: PassResources,
-    supplier: Supplier,
-    recipe: Recipe,
-    steps: Iterable[Step],
-    slots: MemorySlots,
-    seed: int = 0,
-    epoch: int = 0,
-) -> Iterator[Task[Slab]]:
-    """Queue the work for one more slab each time that one is asked for."""
-    maker = _SlabMaker(resources, supplier, recipe, slots, seed, epoch)
-    yield from filter(None, map(maker.submit, steps))
-
-
 @dataclass
-class _SlabMaker:
+class SlabMaker:
     """Turns steps into tasks. It holds on to no slab, and to a load only until its last step."""
 
     _resources: PassResources
     _supplier: Supplier
     _recipe: Recipe
     _slots: MemorySlots
-    _seed: int
-    _epoch: int
+    _seed: int = 0
+    _epoch: int = 0
     _carry: _Gathers = field(default_factory=list)
     _ahead: tuple[Task[None], list[Supply]] | None = None
 
@@ -91,9 +90,8 @@ class _SlabMaker:
         resources = self._resources
         if step.load is not None:
             (self._done, self._supplies), self._ahead = self._ahead or self._start(step.load), None
-        # A load of many slabs takes long to decode, so it starts when the one before it does.
-        if step.next_load is not None and self._slots:
-            self._ahead = self._start(step.next_load)
+            if not step.ends_load:
+                self.look_ahead(step.next_load)
 
         slab = [(self._recipe, step.slab)] if step.slab else []
         carry = [(resources.contents.plain, step.carry)] if step.carry else []
@@ -111,6 +109,11 @@ class _SlabMaker:
             self._slots.append(self._done)
             del self._supplies  # so that each chunk is freed as soon as it has been gathered
         return sealed
+
+    def look_ahead(self, load: Load | None) -> None:
+        """A load of many slabs takes long to decode, so it starts when the one before it does."""
+        if load is not None and self._slots:
+            self._ahead = self._start(load)
 
     def _start(self, load: Load) -> tuple[Task[None], list[Supply]]:
         room = self._slots.popleft()

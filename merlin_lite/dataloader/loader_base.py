@@ -47,8 +47,8 @@ class LoaderBase(MerlinLoaderMembers):
             dataset's, or else this rank's GPU if there is one.
         targets: The target column or columns. By default, those tagged `TARGET`.
         seed: Decides the shuffled order, together with the epoch.
-        shuffle_window: How many rows are mixed at a time, or `"all"`. By default a quarter of
-            the rank's, or as many as fill a quarter of `memory_limit` if that is fewer.
+        shuffle_window: How many rows are mixed at a time, or `"all"`. By default as many as
+            fit in a quarter of `memory_limit`.
         sweeps: How many times an epoch reads the table, to take a part of its rows each time.
             It spreads neighbouring rows over the epoch where the window is too small to.
         lanes: Into how many stretches the shuffle cuts the table. Given this, each step has the

@@ -13,8 +13,6 @@ MIB = 1 << 20
 # The usual unit of work, and the least default window.
 DEFAULT_WINDOW_ROWS = 524_288
 USUAL_BYTES = 256 * MIB
-# A default window has this part of the rows where memory allows, which trains as well as all.
-_WINDOWS_PER_EPOCH = 4
 # One being delivered, one being decoded, and as much again for cursors, decoders and slabs.
 WINDOWS_PER_LIMIT = 4
 # Where a row of a window goes.
@@ -114,18 +112,19 @@ def default_window(weights: Weights, share: int, room: int) -> int:
     """For a rank with so many rows, and `room` bytes to spare for a larger one than usual."""
     size = weights.on_average(share)
     fitting = weights.rows_in(max(0, room) * size // max(1, size + share * SLOT_BYTES))
-    return max(weights.usual_rows(), min(-(-share // _WINDOWS_PER_EPOCH), fitting))
+    return max(weights.usual_rows(), _evened(share, fitting))
 
 
 def job_window(rows: int, size: int, limit: int) -> int:
     """The default for fixed lanes. It follows from the table's totals, however that is stored."""
+    fitting = limit // WINDOWS_PER_LIMIT * rows // (size + rows * SLOT_BYTES)
+    # A power of two, as formats count empty lists differently.
+    return _evened(rows, 1 << max(1, fitting).bit_length() - 1)
 
-    def rows_in(room: int) -> int:
-        # A power of two, as formats count empty lists differently.
-        return 1 << max(1, room * rows // (size + rows * SLOT_BYTES)).bit_length() - 1
 
-    usual = min(DEFAULT_WINDOW_ROWS, rows_in(USUAL_BYTES))
-    return min(max(usual, -(-rows // _WINDOWS_PER_EPOCH)), rows_in(limit // WINDOWS_PER_LIMIT))
+def _evened(rows: int, most: int) -> int:
+    """Equal windows, since a model would end its epoch on a short last one."""
+    return -(-rows // -(-rows // most))
 
 
 def _interpolate(x: int, xs: Integers, ys: Integers) -> int:

@@ -20,13 +20,15 @@ from functools import cached_property
 
 import numpy as np
 
-from merlin_lite.plan.keys import derive_key, random_below, random_words
+from merlin_lite.plan.keys import derive_key, random_words, spread_below
 from merlin_lite.plan.schedule import share_edges
 from merlin_lite.plan.spans import Integers, Spans, running_total
 from merlin_lite.plan.sweeps import Sweep
 
 # Each run starts with a seek, which can cost a row group.
 _LEAST_RUN_ROWS = 1 << 21
+# One lane with one window is a uniform shuffle, but a long one does not stay in cache.
+_MOST_UNIFORM_ROWS = 1 << 19
 _LANES, _MOST_LANES = 16, 256
 _LEAST_LANE_ROWS, _LEAST_LANE_WINDOW = 64, 2
 
@@ -44,8 +46,8 @@ class Shuffle:
 
 
 def lanes_per_rank(rows: int, world: int, window: int, batch_size: int, seeks_freely: bool) -> int:
-    if world == 1 and window >= rows:
-        return 1  # which is a uniform shuffle
+    if world == 1 and rows <= min(window, _MOST_UNIFORM_ROWS):
+        return 1
     # With more lanes than a batch has rows, some would never meet in one.
     most = min(max(batch_size, _LANES), _MOST_LANES) if seeks_freely else _LANES
     return max(1, min(most, window // _LEAST_LANE_WINDOW, rows // world // _LEAST_LANE_ROWS))
@@ -58,7 +60,9 @@ class Deal:
         self._key = lambda purpose: derive_key(purpose, shuffle.seed, sweep.epoch, sweep.number)
         self.sweep, self.key, self._moves = sweep, self._key("rows"), shuffle.moves
         # Fixed lanes must not depend on the pieces, and a selection counts other rows.
-        self._piece_edges = piece_edges if shuffle.world and not sweep.select else piece_edges[:1]
+        self._piece_edges = (
+            piece_edges if shuffle.world and not sweep.select else piece_edges[[0, -1]]
+        )
         self.lanes, self.window = shuffle.lanes, shuffle.window
         self.edges = share_edges(sweep.rows, self.lanes)
         self.sizes = np.diff(self.edges)
@@ -86,13 +90,14 @@ class Deal:
         return Spans(starts.ravel(), np.stack([before_end, lengths - before_end], axis=2).ravel())
 
     def _turns(self) -> Integers:
-        """Where in its stretch each lane starts: at a piece's edge if one lies inside."""
-        bounds = np.where(self.sizes > self.window, self.sizes, 1)
-        turns = random_below(bounds, self._key("turns"), np.arange(self.lanes))
-        edges, firsts = self._piece_edges, self.stretch_starts
-        has_edge = edges.searchsorted(firsts, "right") < edges.searchsorted(firsts + self.sizes)
-        last_edge = edges[edges.searchsorted(firsts + turns, "right") - 1]
-        return np.where(has_edge, np.maximum(last_edge - firsts, 0), turns)
+        """Where in its stretch each lane starts. The starts are spread evenly, so that the lanes
+        do not drift through a sorted table together."""
+        edges, firsts, sizes = self._piece_edges, self.stretch_starts, self.sizes
+        turns = np.where(sizes > self.window, spread_below(sizes, self._key("turns")), 0)
+        # A start at the edge of a piece saves a seek, and a short piece's edge is near enough.
+        piece = edges.searchsorted(firsts + turns, "right").clip(max=len(edges) - 1)
+        is_short = 2 * (edges[piece] - edges[piece - 1]) <= sizes
+        return np.where(is_short, np.maximum(edges[piece - 1] - firsts, 0), turns)
 
 
 def _stride(lanes: int) -> int:

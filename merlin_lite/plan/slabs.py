@@ -51,8 +51,7 @@ def plan_steps(loads: Iterable[tuple[Load, int]], batches: Batches) -> Iterator[
             cuts = batches.first_slab(rest, slab_rows).tolist()
             ends_load = len(cuts) == 1
             carry = _plan(load, left, wanted, [0, rest]) if ends_load and rest else None
-            next_load = following[0] if following and is_first and not ends_load else None
-            first = load if is_first else None
+            first, next_load = load if is_first else None, following and following[0]
             yield Step(first, carried, slab, carry, ends_load, next_load, tuple(origins))
             is_first, carried = False, rest if ends_load else 0
         waiting += [(load, wanted)] if wanted else []

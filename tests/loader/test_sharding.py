@@ -129,12 +129,13 @@ def test_the_order_of_a_given_window_ignores_memory_threads_partitions_and_globa
 @pytest.mark.parametrize(
     ("width", "rows", "options", "expected"),
     [
-        (512, 600_000, {}, 524_288),
+        (512, 600_000, {}, 600_000),
+        (512, 600_000, {"memory_limit": "512MiB"}, 524_288),
         (4096, 600_000, {"memory_limit": "512MiB"}, 65_536),
-        (4096, 600_000, {"memory_limit": "3GiB"}, 150_000),
-        (4088, 6_000_000, {}, 131_072),
-        (1, 6_000_000, {"global_size": 2, "global_rank": 0}, 750_000),
-        (1, 6_000_000, {"global_size": 2, "global_rank": 0, "lanes": 64}, 1_500_000),
+        (4096, 600_000, {}, 120_000),
+        (1, 6_000_000, {"global_size": 2, "global_rank": 0}, 3_000_000),
+        (248, 6_000_000, {"global_size": 2, "global_rank": 0}, 1_500_000),
+        (248, 6_000_000, {"global_size": 2, "global_rank": 0, "lanes": 64}, 2_000_000),
     ],
 )
 def test_the_default_window_follows_from_the_share_and_the_limit(width, rows, options, expected):
@@ -187,9 +188,9 @@ def test_a_rank_decodes_each_row_group_of_its_share_once(tmp_path, monkeypatch, 
     monkeypatch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
     loader = Loader(dataset, 16, shuffle, global_size=3, global_rank=1, shuffle_window=70)
     delivered = {row // 50 for row in flat(batch_ids(loader))}
-    # Neighbouring lanes may share one.
+    # Each of the five lanes may come back to the one that it started in.
     assert set(scanned) == delivered
-    assert len(scanned) <= len(delivered) + shuffle
+    assert len(scanned) <= len(delivered) + 5 * shuffle
 
 
 def test_an_epoch_with_rows_but_no_batches_is_refused():
