@@ -8,6 +8,8 @@ import torch
 
 from merlin_lite.plan.passes import World
 
+USUAL_LIMIT = "2GiB"
+
 
 @dataclass(frozen=True)
 class Settings:

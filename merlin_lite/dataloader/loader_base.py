@@ -14,7 +14,7 @@ from merlin_lite._epochs.world import given_world
 from merlin_lite._pipeline.budgets import pass_budget
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.feed import Retained
-from merlin_lite._pipeline.settings import Settings
+from merlin_lite._pipeline.settings import USUAL_LIMIT, Settings
 from merlin_lite._pipeline.stats import Stats
 from merlin_lite._transforms.chain import Chain, Operator, as_chain
 from merlin_lite.backends.devices import DeviceLike, common_device, parse_device, settle_device
@@ -82,7 +82,7 @@ class LoaderBase(MerlinLoaderMembers):
         sweeps: int = 1,
         lanes: int | None = None,
         global_batch_size: int | None = None,
-        memory_limit: int | str = "2GiB",
+        memory_limit: int | str = USUAL_LIMIT,
         cache: bool = False,
         even_steps: bool = True,
         threads: int | None = None,

@@ -9,7 +9,6 @@ import pytest
 
 from merlin_lite import Dataset, Loader, Schema
 from merlin_lite._storage.files import LocalFile
-from merlin_lite.plan import budget
 from tests.support import write_layout
 
 GROUP, WINDOW, ROWS = 8192, 32_768, 16 * 8192
@@ -18,7 +17,7 @@ GROUP, WINDOW, ROWS = 8192, 32_768, 16 * 8192
 @pytest.fixture
 def inspect(run, tmp_path, monkeypatch):
     """The report on a table, with a default window small enough for small tables."""
-    monkeypatch.setattr(budget, "DEFAULT_WINDOW_ROWS", WINDOW)
+    monkeypatch.setattr("merlin_lite.cli._inspect.layout.default_window", lambda *_: WINDOW)
 
     def inspect(columns, group=GROUP, **options):
         path = tmp_path / "t.parquet"
@@ -59,7 +58,9 @@ def test_sorted_and_clustered_columns_are_found(inspect):
     report = inspect({name: values for name, (_, values) in columns.items()} | noise)
     assert orders(report) == {name: order for name, (order, _) in columns.items()}
     assert advice(report) == {"ordered": list(columns), "strings": ["city"]}
-    assert "about 4 of the 16 row groups" in report["advice"][0]["message"]
+    assert (
+        "fewer than 2 ranks, raise memory_limit or pass sweeps=3" in report["advice"][0]["message"]
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -89,20 +90,33 @@ def test_a_short_last_row_group_proves_nothing(inspect):
 
 
 def test_the_advice_agrees_with_what_a_loader_delivers(inspect, tmp_path):
-    def skew(labels):
-        report = inspect({"label": labels})
-        loader = Loader(Dataset(tmp_path / "t.parquet"), 1024, shuffle=True)
-        means = [features["label"].double().mean().item() for features, _ in loader]
-        return "ordered" in advice(report), np.ptp(means) > 0.2
+    def halves_met(users, **options):
+        """In how many of an epoch's halves a user has rows, and whether that is advised on."""
+        report = inspect({"user": users})
+        loader = Loader(
+            Dataset(tmp_path / "t.parquet"), ROWS // 2, True, shuffle_window=WINDOW, **options
+        )
+        met = sum(len(features["user"].unique()) for features, _ in loader) / (ROWS // 64)
+        return "ordered" in advice(report), round(met)
 
-    labels = np.arange(ROWS) * 2 // ROWS
-    assert skew(labels) == (True, True)
-    assert skew(np.random.default_rng(0).permutation(labels)) == (False, False)
+    users = np.arange(ROWS) // 64
+    assert halves_met(users) == (True, 1)
+    assert halves_met(users, sweeps=3) == (True, 2)
+    assert halves_met(np.random.default_rng(0).permutation(users)) == (False, 2)
 
 
-def test_order_does_not_matter_within_one_window(inspect):
-    report = inspect({"id": np.arange(WINDOW)})
+def test_order_matters_little_within_two_windows(inspect):
+    report = inspect({"id": np.arange(2 * WINDOW)})
     assert (orders(report), advice(report)) == ({"id": "sorted"}, {})
+
+
+def test_the_window_is_the_loaders(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("merlin_lite.cli._inspect.layout.USUAL_LIMIT", "64MiB")
+    pq.write_table(pa.table({"id": np.zeros(3_000_000)}), tmp_path / "a.parquet")
+    loader = Loader(Dataset(tmp_path), 8, True, memory_limit="64MiB")
+    window = run("inspect", tmp_path, "--json").report["shuffle_window"]
+    assert window == loader._engine.progress.window() == 1_000_000
+    assert "33.3% of the rows at once on one rank, and all on 3" in run("inspect", tmp_path).out
 
 
 def test_missing_statistics_are_not_taken_for_good_news(inspect):
@@ -113,7 +127,7 @@ def test_missing_statistics_are_not_taken_for_good_news(inspect):
 
 @pytest.mark.parametrize(
     ("group", "expected"),
-    [(256, "small-row-groups"), (WINDOW + 1, "large-row-groups"), (ROWS, "large-row-groups")],
+    [(256, "small-row-groups"), (ROWS, "order-unknown")],
 )
 def test_row_groups_of_a_bad_size(inspect, group, expected):
     assert list(advice(inspect({"x": np.ones(ROWS)}, group))) == [expected]
@@ -128,14 +142,14 @@ def test_few_rows_per_group_are_fine_where_they_are_wide(inspect):
 def test_folder_keys_and_files_that_differ(run, tmp_path):
     for day, kind in enumerate([pa.int16(), pa.float32(), pa.int8()]):
         (tmp_path / f"day={day}").mkdir()
-        columns = {"x": pa.array(np.arange(WINDOW // 2) % 100, kind)}
-        columns |= {"late": np.ones(WINDOW // 2)} if day else {}
+        columns = {"x": pa.array(np.arange(WINDOW) % 100, kind)}
+        columns |= {"late": np.ones(WINDOW)} if day else {}
         pq.write_table(pa.table(columns), tmp_path / f"day={day}" / "part.parquet")
     report = run("inspect", tmp_path, "--json").report
     assert advice(report) == {"ordered": ["day"]}
     assert [(c["name"], c["nulls"], c["min"], c["max"]) for c in report["columns"]] == [
         ("x", 0, 0, 99),
-        ("late", WINDOW // 2, 1, 1),
+        ("late", WINDOW, 1, 1),
         ("day", 0, 0, 2),
     ]
 
@@ -153,7 +167,7 @@ def test_the_layout(run, tmp_path):
         "decoded_bytes": 12 * (8 + 4 + 8) + 21 * 4,  # footers count an empty list as a value
         "compression": ["zstd"],
         "row_groups": {"count": 3, "min_rows": 3, "max_rows": 5},
-        "shuffle_window": 524_288,
+        "shuffle_window": 12,
         "columns": None,
         "advice": [],
     }

@@ -6,7 +6,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from merlin_lite import Dataset, Encoders, Hash, Loader
-from merlin_lite.plan import budget
 from tests.support import read_columns, write_layout
 
 pytest.importorskip("google.protobuf", reason="for the schema file")
@@ -89,7 +88,7 @@ def test_an_encoded_folder_stays_encoded_for_every_command(run, tmp_path):
 
 @pytest.mark.parametrize("group", [500, 8192, 100_000])
 def test_it_mends_what_inspect_says_it_will(run, tmp_path, monkeypatch, group):
-    monkeypatch.setattr(budget, "DEFAULT_WINDOW_ROWS", 30_000)
+    monkeypatch.setattr("merlin_lite.cli._inspect.layout.default_window", lambda *_: 30_000)
     source, out = tmp_path / "in.parquet", tmp_path / "out"
     pq.write_table(pa.table({"id": np.arange(100_000)}), source, group)
     assert run("inspect", source, "--json").report["advice"][0]["command"]

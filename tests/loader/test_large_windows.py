@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from merlin_lite import Dataset, Loader, Truncate
+from merlin_lite._pipeline import feed, mixing
 from merlin_lite.backends.host import narrow_columns, plain_lists
 from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.backends.layout import Column, Layout, Take
@@ -33,6 +34,7 @@ def calls(monkeypatch):
 
     count(narrow_columns, "gather_columns")
     count(plain_lists, "copy_lists")
+    count(feed, "mix")
     return counts
 
 
@@ -67,6 +69,28 @@ def test_narrow_columns_in_any_number(tmp_path, calls, cache):
     for name, values in (columns | {"pair": pairs}).items():
         assert np.array_equal(torch.cat([batch[name] for batch in batches]), values[ids])
     assert calls["gather_columns"] >= 4
+
+
+@pytest.mark.parametrize("options", [{}, {"cache": True}, {"lanes": 7}, {"sweeps": 2}], ids=str)
+def test_a_window_of_many_slabs_is_shuffled_in_two_levels(tmp_path, monkeypatch, calls, options):
+    rng = np.random.default_rng(0)
+    lengths = rng.poisson(1, ROWS)
+    narrow = {f"x{i}": numbers(rng, t, ROWS) for i, t in enumerate(["int8", *["int32"] * 5])}
+    write(tmp_path, {"items": lists(lengths, np.arange(ROWS).repeat(lengths))} | narrow)
+    if "lanes" in options:  # which are then shared
+        monkeypatch.setattr("merlin_lite.plan.global_steps.GlobalSchedule.is_shared", True)
+    _, expected = epoch(tmp_path, **options)
+    assert not calls["mix"]
+
+    monkeypatch.setattr("merlin_lite.plan.budget._MOST_BATCHES_PER_SLAB", 9)
+    monkeypatch.setattr(mixing, "TASK_ROWS", 10_000)
+    batches, ids = epoch(tmp_path, **options)
+    assert calls["mix"]
+    assert np.array_equal(ids, expected)
+    for name, values in narrow.items():
+        assert np.array_equal(torch.cat([batch[name] for batch in batches]), values[ids])
+    items = torch.cat([batch["items__values"] for batch in batches])
+    assert np.array_equal(items, ids.repeat(lengths[ids]))
 
 
 @pytest.fixture(scope="module")

@@ -128,6 +128,8 @@ def _render(report: Report) -> Iterator[str]:
         least, most = groups["min_rows"], groups["max_rows"]
         sizes = (f"{least:,} to " if least < most else "") + counted(most, "row")
         summary.append(("row groups", f"{groups['count']:,}, of {sizes}"))
+    if report["rows"]:
+        summary.append(("shuffle", _mixing(report["rows"], report["shuffle_window"])))
     yield from aligned(summary)
     yield ""
     keys = [
@@ -141,6 +143,13 @@ def _render(report: Report) -> Iterator[str]:
     yield ""
     yield from render_decoders(columns)
     yield from _render_advice(report["advice"])
+
+
+def _mixing(rows: int, window: int) -> str:
+    if window >= rows:
+        return "mixes all rows at once"
+    ranks = -(-rows // window)
+    return f"mixes {window / rows:.1%} of the rows at once on one rank, and all on {ranks:,}"
 
 
 def _render_advice(advice: list[Report]) -> Iterator[str]:

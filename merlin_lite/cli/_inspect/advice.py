@@ -1,5 +1,6 @@
 """What to do about a dataset before training on it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from merlin_lite.cli._stand_ins import StandIns
 from merlin_lite.cli._terminal import counted
 from merlin_lite.plan.budget import MIB
 
-# A window that draws on this many row groups is a fair sample, however they are sorted.
-_WELL_MIXED = 64
+# By benchmarks/order/accuracy.py: two windows cost a sorted table little, and more sweeps than
+# these gain little.
+_HARMLESS_WINDOWS, _MOST_SWEEPS = 2, 16
 # Below both of these, the cost of opening a row group shows beside that of decoding it.
 _SMALL_ROWS, _SMALL_BYTES = 8192, 4 * MIB
 _FEW_GROUPS = 16
@@ -36,17 +38,21 @@ def advise(
         parsed = "" if layout.engine == "arrow" else " and parsed again in each epoch"
         message = (
             f"{TITLES[layout.engine]} is read through each time it is opened{parsed}, and has no "
-            "statistics that would show whether it is sorted. Convert it to shuffled Parquet."
+            "statistics that would show whether it is sorted. Parquet loads faster."
         )
         yield Advice("not-parquet", message, mended_by_prepare=True)
     yield from _on_values(stand_ins)
 
 
 def _on_order(layout: StorageLayout, columns: Sequence[Facts]) -> Iterator[Advice]:
-    groups, window = len(layout.piece_rows), layout.window
-    per_window = -(-window // layout.usual_piece[0])
-    if layout.rows <= window or groups == 1 or per_window >= _WELL_MIXED:
+    if (windows := layout.windows) <= _HARMLESS_WINDOWS:
         return
+    sweeps = min(math.isqrt(2 * windows - 1) + 1, _MOST_SWEEPS)
+    remedy = (
+        f"On fewer than {-(-windows // _HARMLESS_WINDOWS):,} ranks, raise memory_limit or pass "
+        f"sweeps={sweeps}, which reads the files so many times an epoch. If you will read them "
+        "often, shuffle them once instead."
+    )
     orders = {facts.leaf.name: order for facts in columns if (order := facts.order)}
     if orders:
         found = [
@@ -55,29 +61,21 @@ def _on_order(layout: StorageLayout, columns: Sequence[Facts]) -> Iterator[Advic
             if (names := [name for name in orders if orders[name] == order])
         ]
         message = (
-            f"The rows are {', and '.join(found)}. A shuffle window of {window:,} rows draws on "
-            f"about {per_window:,} of the {groups:,} row groups, so it will mix them poorly. "
-            'Shuffle the files once, or pass shuffle_window="all" if the rows fit in memory.'
+            f"The rows are {', and '.join(found)}, and neighbouring rows will come in the same "
+            f"part of the epoch, which costs accuracy. {remedy}"
         )
         yield Advice("ordered", message, list(orders), mended_by_prepare=True)
     elif not any(len(facts.ranges) > 1 for facts in columns):
         message = (
             "The footers have no statistics that would show whether the rows are sorted. If they "
-            "are, a shuffle window will mix them poorly: shuffle the files once."
+            f"are, the shuffle will mix them poorly. {remedy}"
         )
         yield Advice("order-unknown", message, mended_by_prepare=True)
 
 
 def _on_row_groups(layout: StorageLayout) -> Iterator[Advice]:
     rows, decoded = layout.usual_piece
-    if rows > layout.window:
-        message = (
-            f"Row groups are too large: {rows:,} rows, where a shuffle window has "
-            f"{layout.window:,}. A window then mixes only neighbouring rows, and ranks that share "
-            "a row group each decode it. Rewrite them smaller."
-        )
-        yield Advice("large-row-groups", message, mended_by_prepare=True)
-    elif rows < _SMALL_ROWS and decoded < _SMALL_BYTES and len(layout.piece_rows) > _FEW_GROUPS:
+    if rows < _SMALL_ROWS and decoded < _SMALL_BYTES and len(layout.piece_rows) > _FEW_GROUPS:
         message = (
             f"Row groups are too small: at {counted(rows, 'row')} each, opening them slows "
             "decoding down. Rewrite them larger."

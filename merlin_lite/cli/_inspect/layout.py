@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from merlin_lite._arguments import byte_size
+from merlin_lite._pipeline.settings import USUAL_LIMIT
 from merlin_lite._sources.parquet.source import ParquetSource
 from merlin_lite._sources.reader import decoded_bytes
 from merlin_lite._sources.source import Source
@@ -12,7 +14,7 @@ from merlin_lite._sources.text.source import TextSource
 from merlin_lite._sources.views.selected import SelectedSource
 from merlin_lite._storage.files import File
 from merlin_lite.io.dataset import Dataset
-from merlin_lite.plan.budget import Weights
+from merlin_lite.plan.budget import WINDOWS_PER_LIMIT, Weights, default_window
 from merlin_lite.plan.spans import Integers
 
 
@@ -23,7 +25,7 @@ class StorageLayout:
     # Of the pieces that have rows.
     piece_rows: Integers
     piece_bytes: Integers
-    window: int  # the loader's default
+    window: int  # the loader's default, on one rank
 
     @classmethod
     def of(cls, loadable: Dataset) -> "StorageLayout":
@@ -31,7 +33,10 @@ class StorageLayout:
         rows = source.piece_rows
         fields = loadable._data.fields(loadable.schema.column_names, ())
         decoded = sum((decoded_bytes(source, field) for field in fields), np.zeros_like(rows))
-        window = Weights(rows, decoded).usual_rows()
+        total, limit = max(1, int(rows.sum())), byte_size("memory_limit", USUAL_LIMIT)
+        window = min(
+            total, default_window(Weights(rows, decoded), total, limit // WINDOWS_PER_LIMIT)
+        )
         files = [file for file, _ in source.pieces_by_file()]
         return cls(
             _engine(with_deleted_rows(source)), files, rows[rows > 0], decoded[rows > 0], window
@@ -40,6 +45,11 @@ class StorageLayout:
     @property
     def rows(self) -> int:
         return int(self.piece_rows.sum())
+
+    @property
+    def windows(self) -> int:
+        """In an epoch on one rank. So many ranks would have one each."""
+        return -(-self.rows // self.window)
 
     @property
     def usual_piece(self) -> tuple[int, int]:
