@@ -9,7 +9,7 @@ from merlin_lite._epochs.workers import WorkerShare
 from merlin_lite._errors import CheckpointError
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.settings import Settings
-from merlin_lite._sources.tables.snapshot import Version
+from merlin_lite._sources.identity import Version
 from merlin_lite.plan.passes import Format1, Position, Remaining
 from merlin_lite.plan.schedule import Leg
 from merlin_lite.plan.shuffle import Shuffle

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import pyarrow as pa
 
@@ -12,8 +12,14 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._errors import DataError
 from merlin_lite._sources.catalog import Columns
 from merlin_lite._sources.source import Source
-from merlin_lite._sources.tables.snapshot import Version
 from merlin_lite.schema import Schema
+
+
+class Version(NamedTuple):
+    """What a checkpoint keeps, to find a Delta or Iceberg table's snapshot again."""
+
+    number: int  # as `version=` takes it
+    schema: int = 0  # Iceberg changes it without making a snapshot
 
 
 @dataclass(frozen=True)

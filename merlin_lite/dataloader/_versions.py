@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from merlin_lite._errors import CheckpointError, DataError
-from merlin_lite._sources.identity import Data
-from merlin_lite._sources.tables.snapshot import Version
+from merlin_lite._sources.identity import Data, Version
 from merlin_lite.io.dataset import Dataset
 from merlin_lite.schema import Schema
 

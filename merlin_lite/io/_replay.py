@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, TypeAlias, TypeVar, cast
 
-from merlin_lite._sources.tables.snapshot import Version
+from merlin_lite._sources.identity import Version
 
 Versions: TypeAlias = Sequence[Version]
 Method = TypeVar("Method", bound=Callable[..., Any])

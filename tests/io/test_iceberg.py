@@ -68,7 +68,7 @@ def test_a_scan_chooses_rows_and_columns(history):
 
 
 @pytest.mark.parametrize("form", ["PARQUET", "PUFFIN"])
-def test_position_deletes(target, table, form):
+def test_position_deletes(table, form):
     with table.transaction() as change:
         change.set_properties({"write.parquet.row-group-limit": "8"})
     table.append(events(0, 30))
@@ -77,10 +77,10 @@ def test_position_deletes(target, table, form):
     lakes.delete_by_position(table, {0, *range(8, 16), 31, 59}, form)
     expected = table.scan().to_arrow()
     assert len(expected) == 49
-    assert scanned(target.dataset(table)) == rows_of(expected)
-    assert loaded(target.dataset(table), shuffle=True) == loaded(target.dataset(expected))
+    assert scanned(Dataset(table)) == rows_of(expected)
+    assert loaded(Dataset(table), shuffle=True) == loaded(Dataset(expected))
     scan = table.scan("id < 20")
-    assert scanned(target.dataset(scan)) == rows_of(scan.to_arrow())
+    assert scanned(Dataset(scan)) == rows_of(scan.to_arrow())
 
 
 def test_added_files_are_known_by_name(table, tmp_path):

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from merlin_lite._arguments import listing, whole_number
 from merlin_lite._errors import DataError
+from merlin_lite._sources.identity import Version
 from merlin_lite._sources.tables.credentials import for_deltalake, for_fsspec
 from merlin_lite._sources.tables.snapshot import (
     Known,
     LiveFile,
     Snapshot,
-    Version,
     asking,
     unsupported,
 )

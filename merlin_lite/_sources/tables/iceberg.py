@@ -20,13 +20,13 @@ from pyiceberg.transforms import IdentityTransform
 from merlin_lite._arguments import whole_number
 from merlin_lite._columns.arrow_types import leaves
 from merlin_lite._errors import DataError
+from merlin_lite._sources.identity import Version
 from merlin_lite._sources.tables.credentials import for_fsspec
 from merlin_lite._sources.tables.naming import FIELD_ID
 from merlin_lite._sources.tables.snapshot import (
     Known,
     LiveFile,
     Snapshot,
-    Version,
     asking,
     unsupported,
 )

@@ -8,15 +8,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from merlin_lite._errors import DataError
+from merlin_lite._sources.identity import Version
 from merlin_lite._urls import Url, redact, shown
 from merlin_lite.plan.spans import Integers
-
-
-class Version(NamedTuple):
-    """What a checkpoint keeps, to find a snapshot again."""
-
-    number: int  # as `version=` takes it
-    schema: int = 0  # Iceberg changes it without making a snapshot
 
 
 class Known(NamedTuple):
