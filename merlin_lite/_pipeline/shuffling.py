@@ -8,9 +8,9 @@ from merlin_lite.plan.shuffle import Shuffle, lanes_per_rank
 
 
 def choose_shuffle(contents: Contents, settings: Settings, seed: int, world: int) -> Shuffle:
-    rows, lanes, sweeps = max(1, contents.rows), settings.lanes, settings.sweeps
-    window = window_rows(contents, settings, world)
-    if lanes is not None:
+    rows, window = max(1, contents.rows), window_rows(contents, settings, world)
+    sweeps = min(settings.sweeps, rows)
+    if lanes := min(settings.lanes or 0, rows):
         return Shuffle(seed, lanes, -(-window // lanes), None, sweeps, moves=False)
     source, size = contents.source, settings.rank_batch_size(world)
     seeks_freely = settings.cache or isinstance(source, MemorySource)
@@ -25,6 +25,7 @@ def window_rows(contents: Contents, settings: Settings, world: int) -> int:
     weights, limit, window = contents.weights, settings.memory_limit, settings.window
     if window is not None:
         return share if window == "all" else min(window, share)
+    share = -(-share // settings.sweeps)
     if settings.lanes:
         return job_window(share, weights.on_average(share), limit)
     rest = least_limit(weights, contents.gathered_weights, 1, settings.rank_batch_size(world))

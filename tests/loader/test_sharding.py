@@ -133,6 +133,7 @@ def test_the_order_of_a_given_window_ignores_memory_threads_partitions_and_globa
         (512, 600_000, {"memory_limit": "512MiB"}, 524_288),
         (4096, 600_000, {"memory_limit": "512MiB"}, 65_536),
         (4096, 600_000, {}, 120_000),
+        (4096, 600_000, {"sweeps": 4}, 75_000),
         (1, 6_000_000, {"global_size": 2, "global_rank": 0}, 3_000_000),
         (248, 6_000_000, {"global_size": 2, "global_rank": 0}, 1_500_000),
         (248, 6_000_000, {"global_size": 2, "global_rank": 0, "lanes": 64}, 2_000_000),
