@@ -84,10 +84,12 @@ def test_the_ceiling_decompresses_the_pages_of_every_writer(data, table):
     assert sum(map(len, pages_ceiling.prepare(Job(folder))(0))) == digest_of_files(folder).rows
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts a thread's context switches")
 def test_the_gil_is_seen_to_be_held_or_free():
-    assert gil_share(lambda: sum(n for n in range(2_000_000))) > 0.5
-    assert gil_share(lambda: time.sleep(0.1)) < 0.5
+    # Long enough for many samples, also on a busy machine.
+    assert gil_share(lambda: sum(n for n in range(40_000_000))) > 0.5
+    assert gil_share(lambda: time.sleep(1)) < 0.5
 
 
 @pytest.mark.parametrize(("name", "table", "cache"), sorted(ON_A_GPU))
