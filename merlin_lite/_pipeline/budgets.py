@@ -15,6 +15,7 @@ from merlin_lite.plan.budget import (
     Weights,
     fit_budget,
     least_limit,
+    left_for_rows,
     too_small,
     widened,
 )
@@ -31,7 +32,8 @@ def pass_budget(contents: Contents, settings: Settings, pass_: PassPlan, is_cach
     size = min(pass_.batches.size, share)
     even = contents.weights, contents.gathered_weights
     if not (long_rows := contents.long_rows(limit)):
-        return fit_budget(*even, limit, held, size, lanes)
+        room = left_for_rows(limit, len(contents.fields), least_limit(*even, held, size))
+        return fit_budget(*even, room, held, size, lanes)
 
     weights = contents.weights.uneven(long_rows.decoded, lanes, 1)
     gathered = contents.gathered_weights.uneven(long_rows.gathered, pass_.lanes, pass_.window)

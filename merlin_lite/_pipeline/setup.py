@@ -12,7 +12,7 @@ from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.mixing import TASK_ROWS, is_narrow
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite.backends.devices import uses_cudf
-from merlin_lite.plan.budget import MIB, SLOT_BYTES, Budget, slab_bytes
+from merlin_lite.plan.budget import MANY_COLUMNS, MIB, SLOT_BYTES, Budget, slab_bytes
 from merlin_lite.plan.passes import PassPlan
 from merlin_lite.plan.spans import running_total
 
@@ -85,6 +85,8 @@ def group_fields(contents: Contents, size: int, threads: int, mixes: bool) -> li
     # The leaves of a struct stay together, as each task would decode all of it.
     runs = [(name, list(run)) for name, run in groupby(contents.fields, lambda f: f.leaf.column)]
     count = max(1, min(size // _TASK_BYTES, max(_LEAST_GROUP_LIMIT, 2 * threads)))
+    # A task holds a page and a dictionary of each of its columns, however few its rows.
+    count = max(count, -(-len(runs) // MANY_COLUMNS))
     sizes = np.array([contents.column_bytes[name] for name, _ in runs], dtype=np.float64) + 1
     group = ((sizes.cumsum() - sizes / 2) * count / sizes.sum()).astype(int)
     if mixes:

@@ -23,8 +23,8 @@ class Memo(dict[Hashable, Any]):
 class Kept:
     """Runs come round in turn, so a newcomer is refused rather than the oldest dropped."""
 
-    def __init__(self, limit: int) -> None:
-        self.limit, self.nbytes = limit, 0
+    def __init__(self, limit: int, is_strict: bool) -> None:
+        self.limit, self.nbytes, self._is_strict = limit, 0, is_strict
         self._memos: dict[tuple[int, ...], tuple[Memo, Mapping[Hashable, int], int]] = {}
         self._users: Counter[Hashable] = Counter()
         self._sizes: dict[Hashable, int] = {}
@@ -39,8 +39,8 @@ class Kept:
     def put(self, key: tuple[int, ...], memo: Memo, read: int) -> bool:
         """Keep a memo of `Holder`s if it fits. A key starts with the number of its group.
 
-        Each group may keep one whatever it takes: decoding needs that memory anyway, and
-        without it a piece would be read from its start for every few rows.
+        Unless strict, each group may keep one whatever it takes: decoding needs that memory
+        anyway, and without it a piece would be read from its start for every few rows.
         """
         held = {owner: size for holder in memo.values() for owner, size in holder.held().items()}
         with self._lock:
@@ -50,7 +50,7 @@ class Kept:
                 for old in [k for k, own in self._memos.items() if own[2] < read - IDLE_READS]:
                     self._remove(old)
             more = sum(size - self._sizes.get(owner, 0) for owner, size in held.items())
-            if self.nbytes + more > self.limit and self._by_group[key[0]]:
+            if self.nbytes + more > self.limit and (self._is_strict or self._by_group[key[0]]):
                 return False
             self._memos[key] = memo, held, read
             self._users.update(held.keys())

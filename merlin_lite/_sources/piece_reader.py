@@ -13,6 +13,7 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._parallel.task_pool import Task
 from merlin_lite._sources.kept import IDLE_READS, Kept, Memo
 from merlin_lite._sources.reading import Chunk, Chunks, ReadOptions, Submit
+from merlin_lite.plan.budget import MANY_COLUMNS
 from merlin_lite.plan.gather import ROW_BITS
 from merlin_lite.plan.spans import Integers, Spans, running_total
 
@@ -77,7 +78,8 @@ class PieceReader:
         self._room = options.cursor_bytes
         if options.cursor_bytes < 0:
             self._room = 2 * options.chunk_bytes
-        self._kept, self._read = Kept(self._room), 0
+        # Thousands of columns are never decoded all at once, and a seek costs each only a page.
+        self._kept, self._read = Kept(self._room, seeks and len(fields) > MANY_COLUMNS), 0
         self._stops: dict[int, list[_Stop]] = {}
         self._wholes: dict[int, _Whole] = {}
 

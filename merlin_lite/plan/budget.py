@@ -18,6 +18,11 @@ WINDOWS_PER_LIMIT = 4
 # Where a row of a window goes.
 SLOT_BYTES = 8
 
+# Up to so many columns, what each takes beside its values hardly counts.
+MANY_COLUMNS = 1024
+# Its descriptions, and the objects that stand for it in chunks, slabs and batches.
+_COLUMN_BYTES = 12_000
+
 # Slabs queued behind the one being delivered.
 READ_AHEAD = 2
 # Those, the one being delivered, and the one that the loop's last batch keeps alive.
@@ -167,6 +172,12 @@ def least_limit(weights: Weights, gathered: Weights, window: int, batch_size: in
     least_part = min(weights.largest_piece, max(weights.on_average(1), _LEAST_PART_BYTES))
     held = weights.bytes_of(max(window, batch_size))
     return held + slab_bytes(gathered, batch_size) + 8 * least_part
+
+
+def left_for_rows(limit: int, columns: int, needed: int) -> int:
+    """Thousands of columns take much memory themselves, but rows keep what is `needed`."""
+    overhead = max(0, columns - MANY_COLUMNS) * _COLUMN_BYTES
+    return min(limit, max(limit - overhead, needed + limit // 8))
 
 
 def fit_budget(

@@ -133,12 +133,12 @@ def test_cudf_is_given_only_the_columns_that_it_decodes(tmp_path, monkeypatch):
 def test_each_byte_that_cudf_decodes_is_read_once(tmp_path, monkeypatch):
     pq.write_table(numbered_table(5000), tmp_path / "a", write_page_checksum=True)
     dataset, asked, read = Dataset(tmp_path), [], LocalFile.read_ranges
-    group = dataset._data.source.row_group(0)
+    ((_, end),) = dataset._data.source.row_group(0).byte_ranges("items")
     monkeypatch.setattr(LocalFile, "read_ranges", lambda *a: asked.extend(a[1]) or read(*a))
     with simulate(gpus=1) as machine:
         list(Loader(dataset.to(0), 5000))
         assert len(machine.parquet_reads) == 1
-    assert asked == [(4, group.byte_ranges("items")[0][1])]
+    assert asked == [(4, end)]
 
 
 def test_one_call_takes_the_row_groups_of_all_files_that_store_them_alike(tmp_path):

@@ -17,7 +17,7 @@ from tests.support import batch_ids, flat, read_columns, write_layout
 def chunks(monkeypatch):
     """The pieces of each joined chunk, where four are many and eight rows are few."""
     monkeypatch.setattr(small_pieces, "MANY_PIECES", 4)
-    monkeypatch.setattr(small_pieces, "_SMALL_ROWS", 8)
+    monkeypatch.setattr(small_pieces, "SMALL_ROWS", 8)
     monkeypatch.setattr("merlin_lite._epochs.progress.Progress.likely_after", lambda *_: None)
     seen, decode = [], small_pieces.Joining.decode
     monkeypatch.setattr(

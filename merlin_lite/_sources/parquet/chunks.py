@@ -8,7 +8,7 @@ from merlin_lite._sources.parquet.thrift import EACH, path
 from merlin_lite.plan.spans import Integers
 
 # The numbers are those of parquet.thrift.
-_SCHEMA, _CHUNK = path(2), (4, EACH, 1, EACH)
+_WRITER, _CHUNK = path(6), (4, EACH, 1, EACH)
 _ENCODING, _DELTAS = path(*_CHUNK, 3, 2, EACH), range(5, 8)
 _PATHS = {
     "codec": path(*_CHUNK, 3, 4),
@@ -21,11 +21,13 @@ _PATHS = {
     "index_size": path(*_CHUNK, 5),
 }
 _CHUNK_TYPE = np.dtype([(name, np.int64) for name in (*_PATHS, "is_delta", "first")])
+# The marks of a chunk take this much. With more columns, most chunks are a single page.
+_MARK_BYTES, _MOST_MARKED_COLUMNS = 384, 2048
 
 
 class ColumnChunks:
     def __init__(self, stored: pa.Buffer, row_groups: int, columns: int) -> None:
-        data, wanted = memoryview(stored), [_SCHEMA, path(*_CHUNK), _ENCODING, *_PATHS.values()]
+        data, wanted = memoryview(stored), [_WRITER, path(*_CHUNK), _ENCODING, *_PATHS.values()]
         found = thrift.find(data, wanted, 2 * row_groups * columns)
         paths, numbers = found.paths, found.numbers
         chunk = (paths == path(*_CHUNK)).cumsum() - 1
@@ -39,8 +41,9 @@ class ColumnChunks:
         has_dictionary = (table["dictionary"] > 0) & (table["dictionary"] < table["data"])
         table["first"] = np.where(has_dictionary, table["dictionary"], table["data"])
         self.table = table.reshape(row_groups, columns)
-        schema = (paths == _SCHEMA).argmax()
-        # Files with the same schema in Arrow may store it differently.
-        self.schema = bytes(data[found.starts[schema] : found.stops[schema]])
+        writer = np.flatnonzero(paths == _WRITER)[-1:]
+        self.writer = b"".join(data[found.stops[i] - numbers[i] : found.stops[i]] for i in writer)
         # What readers have found out about each row group's pages.
         self.marks: dict[int, Integers] = {}
+        self.keeps_marks = columns <= _MOST_MARKED_COLUMNS
+        self.nbytes = table.nbytes + self.keeps_marks * _MARK_BYTES * len(table)

@@ -13,7 +13,6 @@ from merlin_lite._columns.encoders import Hash
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.excerpt import Branch, ColumnChunk, assemble
 from merlin_lite._sources.parquet.footer import leaf_key
-from merlin_lite._sources.parquet.footer_checks import parquet_schema
 from merlin_lite._sources.parquet.page_decoder.headers import verify_pages
 from merlin_lite._sources.parquet.row_group import Fetched, RowGroup
 from merlin_lite._sources.source import blaming
@@ -136,7 +135,8 @@ def _stored_in(group: RowGroup, leaf: Leaf) -> Stored | None:
     if index is None or "." in leaf.name:
         return None
     kind = group.schema.leaves[index].type
-    chunk = group.footer.row_group(group.index).column(index)
+    with blaming(place_of(group)):
+        chunk = group.footer.row_group(group.index).column(index)
     is_readable = (
         (_is_number(kind) or (is_bytes(kind) and chunk.physical_type == "BYTE_ARRAY"))
         and chunk.compression in _CODECS
@@ -160,6 +160,6 @@ def _has_bit_packed_levels(group: RowGroup, index: int, encodings: Sequence[str]
     # parquet-mr lists BIT_PACKED for the levels that a column does not have.
     if "BIT_PACKED" not in encodings:
         return False
-    column = parquet_schema(group.footer).column(index)
+    column = group.schema.physical.column(index)
     has_levels = column.max_definition_level > 0
     return bool(column.max_repetition_level > 0 or (has_levels and "RLE" not in encodings))

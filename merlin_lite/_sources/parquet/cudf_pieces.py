@@ -11,7 +11,6 @@ from merlin_lite._sources.parquet.cudf import decode_with_cudf
 from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._sources.reader import OnHost
 from merlin_lite._sources.reading import Chunk, ReadOptions, Submit
-from merlin_lite._sources.source import Source, blaming
 from merlin_lite.backends.layout import Column
 
 # A few, so that files are read while the GPU decodes. More would only make each call smaller.
@@ -25,12 +24,11 @@ _MOST_CALL_BYTES = 512 << 20
 class CudfPieces:
     def __init__(
         self,
-        source: Source,
         row_group: Callable[[int], RowGroup],
         options: ReadOptions,
         on_host: OnHost,
     ) -> None:
-        self._new_call = partial(_Call, source, row_group, on_host)
+        self._new_call = partial(_Call, row_group, on_host)
         self._piece_bytes = options.piece_bytes
         self._call_bytes = min(options.decoder_bytes // _COPIES // _CALLS_AT_ONCE, _MOST_CALL_BYTES)
         self._calls: deque[Task[Chunk]] = deque(maxlen=_CALLS_AT_ONCE)
@@ -63,17 +61,13 @@ class CudfPieces:
 class _Call:
     """One task decodes, and then a task for each row group takes its columns away."""
 
-    source: Source
     row_group: Callable[[int], RowGroup]
     on_host: OnHost
     fields: Sequence[Field]
     decoded: dict[int, list[Column | None]]
 
     def decode(self, pieces: Sequence[int]) -> Chunk:
-        groups = []
-        for piece in pieces:
-            with blaming(self.source.describe(piece)):
-                groups.append(self.row_group(piece))
+        groups = list(map(self.row_group, pieces))
         self.decoded.update(zip(pieces, decode_with_cudf(groups, self.fields), strict=True))
         return []
 

@@ -1,13 +1,9 @@
 """Reading footers, and keeping the little that planning needs from them."""
 
 import hashlib
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
-from weakref import WeakValueDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +14,8 @@ from merlin_lite._columns.limits import check_width
 from merlin_lite._columns.pandas_index import RangeIndex, described_index, file_columns
 from merlin_lite._errors import DataError
 from merlin_lite._sources.parquet import thrift
-from merlin_lite._sources.parquet.chunks import ColumnChunks
 from merlin_lite._sources.parquet.declared import declarations, declared_columns, declared_keys
 from merlin_lite._sources.parquet.excerpt import MAGIC as MAGIC
-from merlin_lite._sources.parquet.excerpt import Excerpts
 from merlin_lite._sources.parquet.footer_checks import (
     CHECKED,
     CHUNK,
@@ -41,8 +35,6 @@ _USUAL_FOOTER = 16_384
 # Rows in another order can have the very same footer, so a file's digest covers these bytes
 # before it too. Checkpoints depend on this number.
 _SAMPLED_BYTES = 4096
-# As stored; parsed footers take several times as much.
-_CACHED_BYTES = 4 << 20
 
 # The numbers are those of parquet.thrift.
 _SCHEMA, _NOTES, _COLUMN_ORDERS, _NULL_COUNT = path(2), path(5), path(7), path(*CHUNK, 12, 3)
@@ -110,6 +102,16 @@ class Summary:
 
 def read_footer(file: File) -> tuple[pq.FileMetaData, pa.Buffer, bytes]:
     """The footer, its bytes, and a digest that tells the file from others."""
+    stored, sampled = footer_bytes(file)
+    return (
+        parse_footer(stored, file.name),
+        stored,
+        hashlib.blake2b(sampled, digest_size=16).digest(),
+    )
+
+
+def footer_bytes(file: File) -> tuple[pa.Buffer, pa.Buffer]:
+    """The footer alone, and with the bytes before it that a digest covers."""
     tail = file.read(max(0, file.size - _USUAL_FOOTER), file.size)
     trailer = tail[-_TRAILER:].to_pybytes()
     length = int.from_bytes(trailer[:4], "little") + _TRAILER
@@ -119,14 +121,17 @@ def read_footer(file: File) -> tuple[pq.FileMetaData, pa.Buffer, bytes]:
         raise OSError("it does not end with a Parquet footer, so it is cut short or not Parquet")
     sampled = min(length + _SAMPLED_BYTES, file.size)
     tail = tail[-sampled:] if sampled <= tail.size else file.read(file.size - sampled, file.size)
-    stored = tail[-length:]
+    return tail[-length:], tail
+
+
+def parse_footer(stored: pa.Buffer, name: str) -> pq.FileMetaData:
     reader = pq.ParquetReader()
     try:
         reader.open(pa.BufferReader(stored), pre_buffer=False)
     except pa.ArrowNotImplementedError:
-        refuse_unknown_type(arrow_schema_in(stored), file.name)
+        refuse_unknown_type(arrow_schema_in(stored), name)
         raise
-    return reader.metadata, stored, hashlib.blake2b(tail, digest_size=16).digest()
+    return reader.metadata
 
 
 def summarise(file: File, schemas: dict[bytes, FileSchema], rename: Rename = None) -> Summary:
@@ -211,47 +216,3 @@ def _leaves_with_nulls(schema: FileSchema, found: thrift.Found) -> frozenset[Lea
     keys = frozenset([*schema.all_null, *(leaf_key(schema.leaves[chunk]) for chunk in chunks)])
     # Inside lists, statistics count an empty list as a null too.
     return keys.difference(schema.in_lists)
-
-
-@dataclass
-class Footer:
-    parsed: pq.FileMetaData
-    stored: pa.Buffer
-
-    @cached_property
-    def chunks(self) -> ColumnChunks:
-        return ColumnChunks(self.stored, self.parsed.num_row_groups, self.parsed.num_columns)
-
-    @cached_property
-    def excerpts(self) -> Excerpts:
-        return Excerpts(self.parsed)
-
-
-class FooterCache:
-    """The footers that were used last."""
-
-    def __init__(self) -> None:
-        self._footers: OrderedDict[File, Footer] = OrderedDict()
-        self._reading: WeakValueDictionary[File, threading.Lock] = WeakValueDictionary()
-        self._bytes = 0
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return FooterCache, ()
-
-    def get(self, file: File) -> Footer:
-        with self._lock:
-            reading = self._reading.setdefault(file, threading.Lock())
-        # Threads that want the same footer wait for one of them to read it.
-        with reading:
-            with self._lock:
-                if file in self._footers:
-                    self._footers.move_to_end(file)
-                    return self._footers[file]
-            footer = Footer(*read_footer(file)[:2])
-            with self._lock:
-                self._footers[file] = footer
-                self._bytes += footer.parsed.serialized_size
-                while self._bytes > _CACHED_BYTES and len(self._footers) > 2:
-                    self._bytes -= self._footers.popitem(last=False)[1].parsed.serialized_size
-            return footer

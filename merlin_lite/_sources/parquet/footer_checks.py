@@ -28,20 +28,36 @@ TYPE, _CODEC = path(*CHUNK, 1), path(*CHUNK, 4)
 CHECKED = [TYPE, _CODEC, *(path(*CHUNK, 12, bound) for bound in (1, 2, 5, 6))]
 
 
+class PhysicalColumn(NamedTuple):
+    physical_type: str
+    max_repetition_level: int
+    max_definition_level: int
+
+
 class PhysicalTypes(NamedTuple):
     """Of each column chunk."""
 
     numbers: Integers
     bound_bytes: Integers
+    repetitions: Integers
+    definitions: Integers
 
     @classmethod
     def of(cls, footer: pq.FileMetaData) -> Self:
-        columns = map(parquet_schema(footer).column, range(footer.num_columns))
-        pairs = [
-            (_TYPES.index(own.physical_type), _WIDTHS.get(own.physical_type, max(0, own.length)))
-            for own in columns
+        facts = [
+            (
+                _TYPES.index(own.physical_type),
+                _WIDTHS.get(own.physical_type, max(0, own.length)),
+                own.max_repetition_level,
+                own.max_definition_level,
+            )
+            for own in map(parquet_schema(footer).column, range(footer.num_columns))
         ]
-        return cls(*np.array(pairs, np.int64).reshape(-1, 2).T)
+        return cls(*np.array(facts, np.int64).reshape(-1, 4).T)
+
+    def column(self, chunk: int) -> PhysicalColumn:
+        levels = int(self.repetitions[chunk]), int(self.definitions[chunk])
+        return PhysicalColumn(_TYPES[self.numbers[chunk]], *levels)
 
     def chunks_of(self, name: str) -> frozenset[int]:
         return frozenset(np.flatnonzero(self.numbers == _TYPES.index(name)).tolist())

@@ -37,10 +37,7 @@ def plan_read(
     # cuDF has to be given whole row groups, so Arrow is better for a small part of one.
     if not pieces or 2 * (stop - start) < source.piece_rows[pieces].sum():
         return CudfRead([], range(0), {})
-    groups, columns = [], {}
-    for piece in pieces:
-        with blaming(source.describe(piece)):
-            groups.append(source.row_group(piece))
+    groups, columns = list(map(source.row_group, pieces)), {}
     for leaf in (leaf for field in schema for leaf in leaves(field)):
         stored = stored_as(groups, leaf)
         if stored and (stored.type == leaf.type or (is_text(stored.type) and is_text(leaf.type))):

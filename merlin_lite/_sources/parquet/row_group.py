@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from merlin_lite._columns.arrow_types import plain
 from merlin_lite._errors import DataError
-from merlin_lite._sources.parquet.footer import FileSchema, Footer
+from merlin_lite._sources.parquet.footer import FileSchema
+from merlin_lite._sources.parquet.footer_cache import Footer
 from merlin_lite._storage.files import File, LocalFile
 from merlin_lite._storage.remote_file import coalesce
 

@@ -18,12 +18,12 @@ from merlin_lite._sources.hive import FolderKeys, folder_key
 from merlin_lite._sources.parquet.cudf_pieces import CudfPieces
 from merlin_lite._sources.parquet.footer import (
     FileSchema,
-    FooterCache,
     Rename,
     Summary,
     leaf_key,
     summarise,
 )
+from merlin_lite._sources.parquet.footer_cache import Footer, FooterCache
 from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from merlin_lite._sources.parquet.page_decoder.headers import page_bytes
 from merlin_lite._sources.parquet.page_decoder.plan import may_serve
@@ -94,7 +94,7 @@ class ParquetSource(FileSource):
 
     def whole_decoder(self, backend: Backend, options: ReadOptions, on_host: OnHost) -> QueueWhole:
         if options.use_cudf:
-            return CudfPieces(self, self.row_group, options, on_host).queue
+            return CudfPieces(self.row_group, options, on_host).queue
         return super().whole_decoder(backend, options, on_host)
 
     def whole_reads(self, piece: int, column: str) -> Iterator[int]:
@@ -120,7 +120,7 @@ class ParquetSource(FileSource):
     def row_group(self, piece: int) -> RowGroup:
         file, index = self._locate(piece)
         summary = self.files[file]
-        return RowGroup(summary.file, self._footers.get(summary.file), summary.schema, index)
+        return RowGroup(summary.file, Footer(summary, self._footers), summary.schema, index)
 
     def value_counts(self, leaf: Leaf) -> Integers:
         key = leaf_key(leaf)
@@ -231,6 +231,8 @@ def _summaries(files: Sequence[File], is_remote: bool, rename: Rename) -> list[S
     summarised = map_all(
         lambda own: [summarise(file, shared, rename) for file in own], shares, threads
     )
+    # Large footers leave much memory with malloc, where neither Python nor Arrow would reuse it.
+    pa.system_memory_pool().release_unused()
     return list(chain.from_iterable(summarised))
 
 

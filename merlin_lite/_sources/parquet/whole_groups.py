@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from merlin_lite._sources.parquet.footer import FooterCache, Summary
+from merlin_lite._sources.parquet.footer import Summary
+from merlin_lite._sources.parquet.footer_cache import Footer, FooterCache
 from merlin_lite._sources.parquet.row_group import PADDING, Fetched, RowGroup
 
 # Reading all of such a file costs less than finding its columns' places.
@@ -22,7 +23,7 @@ def read_row_groups(
     if file.size <= _SMALL_FILE and not needs_checks:
         source, footer = pa.BufferReader(file.read(0, file.size)), None
     else:
-        cached = footers.get(file)
+        cached = Footer(summary, footers)
         groups = [RowGroup(file, cached, schema, index) for index in indices]
         if needs_checks:
             return pa.concat_tables(next(group.scan(columns, group.rows)) for group in groups)

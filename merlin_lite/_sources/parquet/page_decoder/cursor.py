@@ -47,17 +47,19 @@ class OpenGroup:
             plan.leaves[is_served],
         )
 
-    def mark_pages(self, records: Any) -> Any:
-        """Have these records note their pages for later cursors, and return the notes so far."""
+    def mark_pages(self, records: Any) -> None:
+        """Have these records note their pages for later cursors."""
+        if not self._chunks.keeps_marks:
+            return
         known, shape = self._chunks.marks, (self._chunks.table.shape[1], state.MARKS, 3)
         if (marks := known.get(self._index)) is None:
             marks = known.setdefault(self._index, np.zeros(shape, np.int64))
         records["marks"]["address"] = marks.ctypes.data + self._leaves * marks.strides[0]
         records["marks"]["size"] = marks.strides[0]
-        return marks
 
     def jump(self, records: Any, row: int) -> None:
-        jump_by_marks(records, self._chunks.marks[self._index][self._leaves], row)
+        if self._chunks.keeps_marks:
+            jump_by_marks(records, self._chunks.marks[self._index][self._leaves], row)
         chunks = self._chunks.table[self._index][self._leaves]
         start, stop = chunks["index"], chunks["index"] + chunks["index_size"]
         has_index = (start > 0) & (stop > start + _SHORTEST_INDEX) & (stop <= self.file.size)

@@ -82,7 +82,7 @@ class PageDecoder:
         if (known := self._open.get(key)) and (shared := known()):
             return shared
         group = self._row_group(piece)
-        kind = group.schema, group.cached.chunks.schema, fields
+        kind = group.schema, fields
         plan = self._plans.get(kind) or self._plans.setdefault(kind, Plan(group, fields))
         checked = [needs_scan(field, self._source, piece) for field in plan.fields]
         opened = OpenGroup(group, int(self._source.piece_rows[piece]), plan, checked)

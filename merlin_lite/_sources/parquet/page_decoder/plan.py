@@ -9,7 +9,6 @@ import pyarrow as pa
 from merlin_lite._columns.arrow_types import is_bytes, is_list, unwrapped
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.footer import FileSchema, leaf_key
-from merlin_lite._sources.parquet.footer_checks import parquet_schema
 from merlin_lite._sources.parquet.page_decoder import codecs, state
 from merlin_lite._sources.parquet.page_decoder.words import Record
 from merlin_lite._sources.parquet.row_group import PADDING, RowGroup
@@ -38,8 +37,7 @@ class Plan:
     """For some fields, in all files that have the schema of a row group's."""
 
     def __init__(self, group: RowGroup, fields: Sequence[Field]) -> None:
-        stored = parquet_schema(group.footer)
-        shapes = [_shape(group.schema, stored, field) for field in fields]
+        shapes = [_shape(group.schema, field) for field in fields]
         self.places = np.flatnonzero([not isinstance(shape, str) for shape in shapes])
         self.fields = [fields[place] for place in self.places]
         self.leaves = np.array([group.schema.chunk_of[leaf_key(f.leaf)] for f in self.fields], int)
@@ -69,7 +67,7 @@ class Plan:
 
 def why_not(group: RowGroup, field: Field) -> str | None:
     """Why Arrow decodes a field of this row group, if it does."""
-    if isinstance(shape := _shape(group.schema, parquet_schema(group.footer), field), str):
+    if isinstance(shape := _shape(group.schema, field), str):
         return shape
     chunk = group.cached.chunks.table[group.index, group.schema.chunk_of[leaf_key(field.leaf)]]
     if not codecs.SERVED[chunk["codec"]]:
@@ -90,17 +88,17 @@ def may_serve(field: Field) -> bool:
 
 def _is_old(group: RowGroup) -> bool:
     """pyarrow before 3 denied compressing its v2 pages."""
-    return bool((group.footer.created_by or "").startswith("parquet-cpp version"))
+    return group.cached.chunks.writer.startswith(b"parquet-cpp version")
 
 
-def _shape(schema: FileSchema, stored: Any, field: Field) -> _Shape | str:
+def _shape(schema: FileSchema, field: Field) -> _Shape | str:
     """How a field's pages are decoded, or else why they are not."""
     leaf, index = field.leaf, schema.chunk_of.get(leaf_key(field.leaf))
     if index is None or leaf.column not in schema.names:
         return "not stored in the file"
     if leaf.path or len(leaf.lengths) > 1:
         return "in a struct or in nested lists"
-    own, column = schema.leaves[index], stored.column(index)
+    own, column = schema.leaves[index], schema.physical.column(index)
     is_alike = own.type == leaf.type or (is_bytes(own.type) and is_bytes(leaf.type))
     if not is_alike or len(own.lengths) != len(leaf.lengths):
         return "stored in another type"
