@@ -47,7 +47,7 @@ def shown(cells, kind):
 
 def test_notebooks_are_kept_without_outputs():
     paths = sorted(NOTEBOOKS.glob("*.ipynb"))
-    assert [path.stem for path in paths] == ["first-look", "several-gpus"]  # each is run below
+    assert {path.stem for path in paths} == {"criteo", "first-look", "several-gpus"}  # each is run
     for path in paths:
         for cell in nbformat.read(path, 4).cells:
             assert not cell.get("outputs")
@@ -75,6 +75,14 @@ def test_the_job_on_several_ranks_resumes_with_each_row_once(tmp_path, device):
     assert f"rank 0 on {device}" in printed(cells)
     first, second = re.findall(r"trained on (\S+) rows", printed(cells))
     assert int(first.replace(",", "")) + int(second.replace(",", "")) == 50_000
+
+
+@pytest.mark.slow
+def test_the_criteo_notebook_beats_its_baseline(tmp_path):
+    cells = execute(nbformat.read(NOTEBOOKS / "criteo.ipynb", 4), tmp_path)
+    chance, auc = map(float, re.findall(r"AUC (\S+),", printed(cells)))
+    assert (chance, auc > 0.7) == (0.5, True)
+    assert len(shown(cells, "image/png")) == 4
 
 
 SETUP = """
