@@ -158,6 +158,21 @@ def test_a_call_is_split_before_a_column_has_more_values_than_cudf_counts(folder
         assert [read.rows for read in machine.parquet_reads] == [300, 300]
 
 
+def test_a_row_group_with_fewer_values_than_rows_is_left_to_the_host(tmp_path):
+    path = tmp_path / "a.parquet"
+    with pq.ParquetWriter(path, pa.schema({"x": pa.int8()})) as writer:
+        for rows in 20, 37, 20:
+            writer.write_table(pa.table({"x": np.ones(rows, np.int8)}))
+    # The row group's own count is the footer's last 37: an i64 field, stored doubled.
+    before, _, after = path.read_bytes().rpartition(bytes([0x16, 2 * 37]))
+    path.write_bytes(before + bytes([0x16, 2 * 38]) + after)
+    assert pq.read_metadata(path).row_group(1).num_rows == 38
+    with simulate(gpus=1) as machine:
+        with pytest.raises(DataError, match=r"row group 1 .* should have 38 rows"):
+            list(Loader(Dataset(tmp_path, device=0), 100))
+        assert {read.rows for read in machine.parquet_reads} == {40}
+
+
 def test_a_failed_call_is_traced_to_its_row_group(folder):
     path = folder / "part_0.parquet"
     start = pq.read_metadata(path).row_group(4).column(0).data_page_offset

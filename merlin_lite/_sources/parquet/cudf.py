@@ -140,7 +140,9 @@ def _stored_in(group: RowGroup, leaf: Leaf) -> Stored | None:
     is_readable = (
         (_is_number(kind) or (is_bytes(kind) and chunk.physical_type == "BYTE_ARRAY"))
         and chunk.compression in _CODECS
-        and 0 <= chunk.num_values <= _MOST_VALUES
+        # In one call, a miscounted row group would shift the rows of the next.
+        and group.rows <= chunk.num_values <= (_MOST_VALUES if leaf.lengths else group.rows)
+        and group.rows <= _MOST_VALUES
         and not _has_bit_packed_levels(group, index, chunk.encodings)
         and not _is_legacy_nested_list(len(leaf.lengths), chunk.path_in_schema)
     )

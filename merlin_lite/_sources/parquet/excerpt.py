@@ -62,7 +62,7 @@ class Excerpts:
         return tuple(self._stored[start:stop] for start, stop in elements.tolist())
 
     def description(self, row_group: int, leaf: int) -> bytes:
-        return self._stored[slice(*self._chunks[row_group, leaf])]
+        return bytes(self._stored[slice(*self._chunks[row_group, leaf])])
 
 
 def assemble(

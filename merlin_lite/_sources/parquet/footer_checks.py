@@ -93,4 +93,5 @@ def check_footer(
 
 def chunks_around(found: thrift.Found, columns: int) -> Integers:
     """For each value in a column chunk's description, that chunk's place in its row group."""
-    return ((found.paths == TYPE).cumsum() - 1) % max(1, columns)
+    begun: Integers = (found.paths == TYPE).cumsum()
+    return (begun - 1) % max(1, columns)

@@ -47,7 +47,7 @@ def import_columns(
     launch = Launch(gpu, "import_buffers")
     refused = gpu.empty((len(requests), len(parts)))
     gpu.fill(refused, np.zeros(refused.array.shape, np.int64))
-    flags = count(*gpu.addresses([refused.array]), 8)
+    flags = count(gpu.addresses([refused.array])[0], 8)
     made = []
     for request in requests:
         source = _Source.of(decoded[request.column], request, parts[-1].rows.stop)
