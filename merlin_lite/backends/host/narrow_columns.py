@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from merlin_lite.backends.host.copying import address_of
+from merlin_lite.backends.host.copying import LINE, address_of
 from merlin_lite.backends.host.intrinsics import copy_bytes, prefetch, transpose
 from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.backends.host.picks import Slots
@@ -19,7 +19,7 @@ WIDTHS = (1, 2, 4, 8)
 # Rows between asking for memory and needing it.
 _LOOKAHEAD = 64
 # Of the result, woven at a time: few enough to stay in cache.
-_TILE_BYTES, _LEAST_TILE_ROWS = 16_384, 64
+_TILE_BYTES, _LEAST_TILE_ROWS = 4096, 64
 
 Four: TypeAlias = tuple[int, int, int, int]
 
@@ -111,6 +111,12 @@ def _weave(out: int, arrays: Integers, rows: int, width: int) -> None:
             # The last four may overlap those before.
             a = min(first, len(arrays) - ABREAST)
             four = _moved((arrays[a], arrays[a + 1], arrays[a + 2], arrays[a + 3]), top * width)
+            # The next tile's share of both sides. The processor cannot follow so many streams.
+            for line in range(tile * width, 2 * tile * width, LINE):
+                for which in range(ABREAST):
+                    prefetch(four[which] + line)
+            for line in range(0, ABREAST * tile * width, LINE):
+                prefetch(out + (top + tile) * stride + first * tile * width + line)
             _side_by_side(
                 out + top * stride + a * width, stride, four, min(tile, rows - top), width
             )
