@@ -181,10 +181,10 @@ class Fitted(Node):
 
     @classmethod
     def lengths(cls, node: Node, limit: int) -> "Fitted":
+        column = ColumnSchema(f"{node.name}__lengths", dtype=np.int64)
         if isinstance(node, Fitted):
             # Counting at the source lets the gather do it.
             limit, node = min(limit, node.fit.limit), node.inputs[0]
-        column = ColumnSchema(f"{node.name}__lengths", dtype=np.int64)
         return cls.of(node, Fit(limit, lengths_only=True), column)
 
     @property

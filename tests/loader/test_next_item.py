@@ -99,6 +99,12 @@ def test_padding_counts_and_joins_what_was_cut(target):
     }
 
 
+def test_inputs_and_targets_each_have_their_lengths():
+    transforms = [NextItem("a"), Padding(2, lengths=True)]
+    features, _ = first(pa.table({"a": [[1, 2, 3, 4], [5, 6]]}), transforms, targets="next")
+    assert features["a__lengths"].tolist() == features["next__lengths"].tolist() == [2, 1]
+
+
 def test_baskets_are_items_too(target):
     dataset = target.dataset(pa.table({"a": [[[1], [], [2, 3]], [], [[4], [5]]]}))
     found = read_columns(Loader(dataset, 2, transforms=NextItem("a")))
