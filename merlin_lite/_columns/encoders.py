@@ -19,11 +19,10 @@ from merlin_lite._columns.nvtabular import read_uniques
 from merlin_lite._parallel.shared_arrays import has_other_ranks, shared_arrays
 from merlin_lite.backends.host import key_table
 from merlin_lite.backends.host.encoding import fill_nulls, read_only, validity
-from merlin_lite.backends.host.memory import empty
 from merlin_lite.plan.spans import Integers
 
-# From so many values on, the ranks on a host share one copy of a vocabulary.
-_LEAST_SHARED = 1 << 18
+# From so many values on, a vocabulary's memory matters, and the ranks on a host share one copy.
+_LARGE = 1 << 18
 
 
 class Unfit(Exception):
@@ -111,7 +110,8 @@ class Vocabulary(Encoder):
         self, values: Iterable[str] | Iterable[bytes] | Iterable[int], unknown_ids: int = 0
     ) -> None:
         array = _vocabulary_array(values)
-        self._hold(Keys.of(array), None, whole_number("unknown_ids", unknown_ids, least=0), 0)
+        keys = Keys.joined(key_type(array.type), [array])  # a copy, as NumPy's arrays can change
+        self._hold(keys, None, whole_number("unknown_ids", unknown_ids, least=0), 0)
         self._refuse_repeats()
 
     @classmethod
@@ -120,7 +120,9 @@ class Vocabulary(Encoder):
     ) -> Self:
         """The ids of one of NVTabular's `unique.*.parquet`, those for null and unknown included."""
         values, counts, unknown_ids, null = read_uniques(os.fspath(path), storage_options)
-        vocabulary = cls._of(Keys.of(values), counts, unknown_ids, null)
+        vocabulary = cls._of(
+            Keys.joined(key_type(values.type), [values]), counts, unknown_ids, null
+        )
         vocabulary._refuse_repeats()
         return vocabulary
 
@@ -149,7 +151,7 @@ class Vocabulary(Encoder):
 
     @classmethod
     def _of(cls, keys: Keys, counts: Integers | None, unknown_ids: int, null: int) -> Self:
-        """For keys that are known to differ."""
+        """For keys from `Keys.joined` that are known to differ."""
         vocabulary = cls.__new__(cls)
         vocabulary._hold(keys, counts, unknown_ids, null)
         return vocabulary
@@ -157,11 +159,13 @@ class Vocabulary(Encoder):
     def _hold(self, keys: Keys, counts: Integers | None, unknown_ids: int, null: int) -> None:
         def arrays() -> list[Any]:
             # A small table can afford to be sparse. A large one takes 14 bytes a value.
-            slots = keys.slots(max(keys.size * 7 // 4, min(4 * keys.size + 1, _LEAST_SHARED)))
+            slots = keys.slots(max(keys.size * 7 // 4, min(4 * keys.size + 1, _LARGE)))
             return [keys.data, keys.offsets, slots, counted]
 
         counted = np.empty(0, np.int64) if counts is None else counts
-        if keys.size >= _LEAST_SHARED and has_other_ranks():
+        if keys.size >= _LARGE:
+            pa.default_memory_pool().release_unused()  # from reading or sorting the values
+        if keys.size >= _LARGE and has_other_ranks():
             name = _digest(b"%d" % keys.size, keys.data, keys.offsets, counted)
             held = shared_arrays(name, arrays, [np.uint8, np.int64, np.uint64, np.int64])
         else:
@@ -184,8 +188,7 @@ class Vocabulary(Encoder):
     def _fingerprint(self) -> str:
         kind, data, offsets = self._keys
         if is_bytes(kind):
-            layout, data = f"{self._keys.size} strings", data[offsets[0] : offsets[-1]]
-            offsets = offsets - offsets[0] if offsets[0] else offsets
+            layout = f"{self._keys.size} strings"
         else:
             is_huge = kind == pa.uint64() and data.view(np.int64).min(initial=0) < 0
             layout = "unsigned" if is_huge else "signed"
@@ -209,8 +212,8 @@ class Vocabulary(Encoder):
             keys, strangers = Keys.of(values, kind), np.empty(0, np.int64)
         else:
             keys, strangers = Keys.of(values).as_integers(kind)
-        ids, table = empty(keys.size), map(read_only, (self._slots, *known))
-        key_table.find(ids, *table, keys.tags(), keys.data, keys.offsets, self._first_id, missing)
+        ids, *probes = keys.probes(self._slots)
+        key_table.find(ids, read_only(self._slots), *known, *probes, self._first_id, missing)
         ids[strangers] = missing
         return ids
 

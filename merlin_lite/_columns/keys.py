@@ -76,7 +76,7 @@ class Keys(NamedTuple):
         return pa.Array.from_buffers(self.type, self.size, [None, *map(pa.py_buffer, buffers)])
 
     def tags(self) -> key_table.Tags:
-        tags = empty(self.size, np.uint32)
+        tags = np.empty(self.size, np.uint32)
         key_table.tag_keys(tags, self.data, self.offsets)
         return tags
 
@@ -85,6 +85,14 @@ class Keys(NamedTuple):
         slots = np.zeros(count, np.uint64)
         key_table.place(slots, self.tags())
         return slots
+
+    def probes(
+        self, slots: key_table.Slots
+    ) -> tuple[Integers, key_table.Tags, hashing.Bytes, Integers]:
+        """What the kernels look these up by: guesses at their positions, tags, and the keys."""
+        guesses, tags = empty(self.size), self.tags()
+        key_table.guess(guesses, read_only(slots), tags)
+        return guesses, tags, self.data, self.offsets
 
     def hashed(self, ids: range) -> Integers:
         out = empty(self.size)

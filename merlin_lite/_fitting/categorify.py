@@ -84,8 +84,6 @@ def vocabulary_of(
     keys = Keys.joined(kind, values())
     if is_new and not seen:
         return None
-    if counter.has_spilled:
-        pa.default_memory_pool().release_unused()
     by_id = np.frombuffer(counts, np.int64)
     by_id[: len(head)] = head
     return Vocabulary._of(keys, by_id, len(old._unknown), old._null)

@@ -102,7 +102,7 @@ class Counter:
 
     def _count(self, values: pa.Array, weights: Integers) -> None:
         keys, done = Keys.of(values, self._kind), 0
-        given = keys.tags(), keys.data, keys.offsets, read_only(weights)
+        given = *keys.probes(self._slots), read_only(weights)
         while True:
             table = self._counts, self._slots, self._data, self._offsets, self._size
             done, self._size = key_table.count(*table, *given, done)

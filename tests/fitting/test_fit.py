@@ -24,7 +24,9 @@ from merlin_lite import (
     Tags,
     Vocabulary,
 )
+from merlin_lite._columns.keys import Keys, key_type
 from merlin_lite._fitting import numbers, scan
+from merlin_lite._fitting.counter import Counter
 from tests.fitting import definitions as plain
 from tests.io.clusters import local_cluster
 from tests.support import flat, read_columns
@@ -150,6 +152,16 @@ class TestCategorify:
             assert (
                 vocabulary.decode(apply(column[:40_000], vocabulary)) == column[:40_000].to_pylist()
             )
+
+    @pytest.mark.parametrize("spell", [int, "a long start {}".format])
+    def test_values_with_one_tag_are_told_apart(self, monkeypatch, spell):
+        monkeypatch.setattr(Keys, "tags", lambda keys: np.full(keys.size, 2**32 - 1, np.uint32))
+        values = [spell(n % 7) for n in range(30)]
+        counter = Counter(key_type(pa.array(values).type))
+        for part in values[:3], values[3:]:
+            counter.add(pa.array(part))
+        assert counter.export()["count"].to_pylist() == [5, 5, 4, 4, 4, 4, 4]
+        assert apply(values, Vocabulary(values[2:6])) == plain.looked_up(values, values[2:6])
 
     def test_columns_of_other_types_share_a_vocabulary(self):
         columns = {"a": [7, 8], "b": ["7", "x"], "s": [{"c": [8, 7]}, None], "none": [None, None]}
@@ -307,6 +319,17 @@ def test_it_sees_only_the_rows_that_the_dataset_holds(tmp_path):
     path = write(tmp_path / "a.parquet", {"a": list("aabcc"), "day": [1, 1, 1, 2, 2]}, 2)
     vocabulary = Dataset(path, filters=[("day", "<", 2)]).fit({"a": Categorify()})["a"]
     assert (known(vocabulary), vocabulary.counts.tolist()) == (["a", "b"], [0, 0, 2, 1])
+
+
+def test_views_hide_their_rows_and_items_and_keep_encoders(tmp_path, monkeypatch):
+    monkeypatch.setattr(scan, "_LEAST_DECODED", 1)
+    columns = {"n": range(40), "a": [[f"first {n}", f"last {n}"] for n in range(40)]}
+    train, _ = Dataset(write(tmp_path / "a.parquet", columns, 10)).split([0.5, 0.5])
+    earlier = train.without_last(1, "a")
+    encoders = earlier.fit({"a": Categorify()})
+    found = read_columns(Loader(Dataset.mix([earlier.encode(encoders)] * 2, [1, 1]), 7))
+    assert known(encoders["a"]) == sorted(f"first {n}" for n in set(found["n"]))
+    assert encoders["a"].decode(found["a"]) == [[f"first {n}"] for n in found["n"]]
 
 
 def test_encode_makes_a_copy_and_keeps_the_rest():

@@ -2,6 +2,7 @@
 
 import datetime
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -80,6 +81,13 @@ def test_csv_folder_keys_and_parquet_agree(tmp_path, encoder):
             found.add(ids(source, encoder)[0])
     assert len(found) == 1
     assert found != {0}
+
+
+def test_a_vocabulary_does_not_follow_its_array():
+    values = np.array([5, 6])
+    vocabulary = Vocabulary(values)
+    values[:] = 0
+    assert ids({"a": [6, 0]}, vocabulary) == [2, 0]
 
 
 def test_a_table_with_a_row_for_each_value_passes_over_the_unknown_ids():

@@ -251,7 +251,7 @@ class TestRanksOnOneHost:
         return tmp_path / f"merlin_lite-{os.getuid()}"
 
     def test_a_shared_vocabulary_works_and_leaves_nothing(self, scratch, monkeypatch):
-        monkeypatch.setattr(encoders_module, "_LEAST_SHARED", 3)
+        monkeypatch.setattr(encoders_module, "_LARGE", 3)
         first, second = (Dataset(COLUMNS).fit(SPEC) for _ in range(2))
         assert len(list(scratch.glob("*.arrays"))) == 1
         assert second["item"].counts.tolist() == first["item"].counts.tolist()
@@ -260,7 +260,7 @@ class TestRanksOnOneHost:
         assert (ids.tolist(), list(scratch.glob("*.arrays"))) == ([5, 0, 3], [])
 
     def test_a_folder_that_others_can_write_to_is_refused(self, scratch, monkeypatch):
-        monkeypatch.setattr(encoders_module, "_LEAST_SHARED", 3)
+        monkeypatch.setattr(encoders_module, "_LARGE", 3)
         scratch.mkdir()
         scratch.chmod(0o777)
         with pytest.raises(PermissionError, match="set TMPDIR"):

@@ -1,8 +1,8 @@
 """An open-addressed table of keys, laid out as in `hashing.py`, for counting and looking up.
 
 A slot holds a key's 32-bit *tag* above 1 + its position, or 0. The tag also says where to start
-looking, and spares comparing nearly all other keys. Large tables are bound by cache misses, so each
-loop fetches for the keys ahead: first the slot, then the offset that it leads to, then the bytes.
+looking, and spares comparing nearly all other keys. Large tables are bound by cache misses, so a
+first loop guesses each key's position by its tag alone, and the second can fetch what lies ahead.
 """
 
 from typing import TypeAlias
@@ -20,9 +20,7 @@ Slots: TypeAlias = npt.NDArray[np.uint64]
 
 _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 _MIX, _SPREAD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
-_AHEAD = 12
-# Fewer slots than this stay in cache.
-_LARGE = 1 << 15
+_AHEAD = 16
 
 
 @lean_kernel
@@ -65,17 +63,31 @@ def _entry(tag: np.uint32, position: int) -> np.uint64:
 
 
 @inline
-def _fetch_ahead(slots: Slots, known: Bytes, known_offsets: Integers, tags: Tags, i: int) -> int:
-    """Returns the likely position of a key that comes soon."""
-    if len(slots) < _LARGE or i + 3 * _AHEAD >= len(tags):
-        return 0
-    prefetch(np.int64(slots.ctypes.data) + 8 * _home(slots, tags[i + 3 * _AHEAD]))
-    later = max(0, _position(slots[_home(slots, tags[i + 2 * _AHEAD])]))
-    prefetch(np.int64(known_offsets.ctypes.data) + 8 * later)
-    soon = max(0, _position(slots[_home(slots, tags[i + _AHEAD])]))
-    start = known_offsets[soon] if len(known_offsets) else 8 * soon
+def _fetch_slot(slots: Slots, tags: Tags, i: int) -> None:
+    tag = tags[min(i + _AHEAD, len(tags) - 1)]
+    prefetch(np.int64(slots.ctypes.data) + 8 * _home(slots, tag))
+
+
+@inline
+def _fetch_key(known: Bytes, known_offsets: Integers, guesses: Integers, i: int) -> int:
+    """Returns the guess for a key that comes soon."""
+    soon, later = guesses[min(i + _AHEAD, len(guesses) - 1)], min(i + 2 * _AHEAD, len(guesses) - 1)
+    prefetch(np.int64(known_offsets.ctypes.data) + 8 * guesses[later])
+    start = known_offsets[max(soon, 0)] if len(known_offsets) else 8 * soon
     prefetch(np.int64(known.ctypes.data) + start)
-    return soon
+    return int(soon)
+
+
+@inline
+def _is_at(
+    known: Bytes, known_offsets: Integers, position: int, data: Bytes, start: int, length: int
+) -> bool:
+    other, other_length = key_span(known_offsets, position)
+    at, same = 0, other_length == length
+    while same and at < length:
+        same = word_at(known, other + at, length - at) == word_at(data, start + at, length - at)
+        at += 8
+    return same
 
 
 @inline
@@ -91,16 +103,9 @@ def _slot_of(
     """The slot that holds a key, or else the empty one where it belongs."""
     slot = _home(slots, tag)
     while slots[slot] != 0:
-        entry = slots[slot]
-        if entry >> _HALF == tag:
-            other, other_length = key_span(known_offsets, _position(entry))
-            at, same = 0, other_length == length
-            while same and at < length:
-                rest = length - at
-                same = word_at(known, other + at, rest) == word_at(data, start + at, rest)
-                at += 8
-            if same:
-                break
+        position, is_alike = _position(slots[slot]), slots[slot] >> _HALF == tag
+        if is_alike and _is_at(known, known_offsets, position, data, start, length):
+            break
         slot = _next(slots, slot)
     return slot
 
@@ -109,12 +114,22 @@ def _slot_of(
 def place(slots: Slots, tags: Tags) -> None:
     """Enter keys into empty slots. There must be more slots than keys."""
     for i in range(len(tags)):
-        if i + _AHEAD < len(tags):
-            prefetch(np.int64(slots.ctypes.data) + 8 * _home(slots, tags[i + _AHEAD]))
+        _fetch_slot(slots, tags, i)
         slot = _home(slots, tags[i])
         while slots[slot]:
             slot = _next(slots, slot)
         slots[slot] = _entry(tags[i], i)
+
+
+@lean_kernel
+def guess(positions: Integers, slots: Slots, tags: Tags) -> None:
+    """The position of the first known key with each tag, or -1."""
+    for i in range(len(tags)):
+        _fetch_slot(slots, tags, i)
+        slot = _home(slots, tags[i])
+        while slots[slot] != 0 and slots[slot] >> _HALF != tags[i]:
+            slot = _next(slots, slot)
+        positions[i] = _position(slots[slot])
 
 
 @lean_kernel
@@ -129,12 +144,14 @@ def find(
     first: int,
     missing: int,
 ) -> None:
-    """`first` + each key's position among the known ones, or `missing`."""
+    """Replace each guess by `first` + the key's position among the known ones, or by `missing`."""
     for i in range(len(ids)):
-        _fetch_ahead(slots, known, known_offsets, tags, i)
-        start, length = key_span(offsets, i)
-        entry = slots[_slot_of(slots, known, known_offsets, tags[i], data, start, length)]
-        ids[i] = first + _position(entry) if entry else missing
+        _fetch_key(known, known_offsets, ids, i)
+        position, (start, length) = ids[i], key_span(offsets, i)
+        if position >= 0 and not _is_at(known, known_offsets, position, data, start, length):
+            slot = _slot_of(slots, known, known_offsets, tags[i], data, start, length)
+            position = _position(slots[slot])
+        ids[i] = first + position if position >= 0 else missing
 
 
 @lean_kernel
@@ -144,6 +161,7 @@ def count(
     known: Bytes,
     known_offsets: Integers,
     size: int,
+    guesses: Integers,
     tags: Tags,
     data: Bytes,
     offsets: Integers,
@@ -155,12 +173,15 @@ def count(
     Stops where `counts` or `known` is full. Returns how far it got, and the keys now known.
     """
     for i in range(begin, len(tags)):
-        soon = _fetch_ahead(slots, known, known_offsets, tags, i)
-        prefetch(np.int64(counts.ctypes.data) + 8 * soon)
+        _fetch_slot(slots, tags, i)
+        prefetch(np.int64(counts.ctypes.data) + 8 * _fetch_key(known, known_offsets, guesses, i))
         weight = weights[i] if len(weights) else 1
         if not weight:
             continue
         start, length = key_span(offsets, i)
+        if guesses[i] >= 0 and _is_at(known, known_offsets, guesses[i], data, start, length):
+            counts[guesses[i]] += weight
+            continue
         slot = _slot_of(slots, known, known_offsets, tags[i], data, start, length)
         if slots[slot]:
             counts[_position(slots[slot])] += weight
