@@ -20,6 +20,7 @@ from merlin_lite._sources.identity import Data
 from merlin_lite._sources.views.mixing import mix
 from merlin_lite.backends.devices import common_device
 from merlin_lite.io._replay import Replay, Versions, replayed
+from merlin_lite.plan.schedule import share_edges
 from merlin_lite.plan.spans import Integers, running_total
 
 
@@ -142,8 +143,11 @@ class DatasetViews:
     def _view(self, data: Data) -> Self:
         view = copy.copy(self)
         view._data = data
-        if not np.array_equal(data.source.piece_rows, self._data.source.piece_rows):
-            view._partition_edges = np.unique(running_total(data.source.piece_rows))
+        before, after = (running_total(own.source.piece_rows) for own in (self._data, data))
+        if np.array_equal(self._partition_edges, np.unique(before)):
+            view._partition_edges = np.unique(after)
+        elif not np.array_equal(before, after):  # the user has chosen a number of partitions
+            view._partition_edges = share_edges(data.rows, len(self._partition_edges) - 1)
         return view
 
 

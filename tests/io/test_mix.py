@@ -80,7 +80,9 @@ def test_every_global_batch_has_the_proportions(tmp_path, world, batch, options)
 
 
 def test_by_default_every_row_comes_once():
-    assert ids(Dataset.mix([numbers(0, 7), numbers(7, 7), numbers(7, 10)])) == list(range(10))
+    mixed = Dataset.mix([numbers(0, 7), numbers(7, 7), numbers(7, 10)])
+    assert ids(mixed) == read_columns(Loader(mixed, 4))["id"] == list(range(10))
+    assert mixed.filter([("id", ">", 99)]).compute().shape == (0, 1)
 
 
 def test_a_tiny_source_repeats_in_few_pieces():

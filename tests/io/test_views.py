@@ -58,6 +58,7 @@ def test_a_split_by_row_has_exact_sizes_and_leaves_nothing_out(dataset):
     assert ids(parts[3]) == ids(Dataset(TABLE).split([0.7, 0.2, 0, 0.1])[3])
     assert ids(parts[3]) != ids(dataset.split([0.7, 0.2, 0, 0.1], seed=1)[3])
     assert 200 < np.mean(ids(parts[3])) < 400
+    assert dataset.repartition(3).split([0.5, 0.5])[0].partition_lens == [100] * 3
 
 
 def test_a_user_stays_on_one_side_when_rows_are_added(dataset):
