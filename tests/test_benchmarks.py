@@ -184,6 +184,9 @@ def test_the_other_commands_run(data, tmp_path):
     (opening,), _ = run("benchmarks.opening", "--files=3", "--groups", into=tmp_path)
     assert opening["epoch_s"] >= opening["first_batch_s"] > opening["open_s"] > 0
 
+    parts, _ = run("benchmarks.views", *tiny, "--epochs=1", into=tmp_path)
+    assert [round(part["kept"], 1) for part in parts[:2]] == [0.9, 0.1]
+
     lakes, _ = run("benchmarks.lakes", *tiny, "--epochs=1", into=tmp_path)
     assert [lake["of_plain"] > 0 for lake in lakes] == [True] * 4
 

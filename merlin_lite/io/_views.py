@@ -136,7 +136,7 @@ class DatasetViews:
         mixed._replay = Replay()
         if mixed._data.versions and all(own._replay for own in datasets if own._data.versions):
             copies = [own._view(own._data.snapshot()) for own in datasets]
-            given = None if weights is None else shares
+            given: Any = None if weights is None else shares
             mixed._replay = Replay(lambda saved: cls.mix(_as_saved(copies, saved), given, rows))
         return mixed
 

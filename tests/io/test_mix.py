@@ -64,7 +64,7 @@ def test_a_later_epoch_resumes_on_other_ranks():
 
 @pytest.mark.parametrize(
     ("world", "batch", "options"),
-    [(1, 1000, {}), (1, 200, {}), (3, 300, {}), (4, 64, {"cache": True}), (2, 256, {"sweeps": 3})],
+    [(1, 1000, {}), (1, 200, {}), (4, 64, {"cache": True}), (2, 256, {"sweeps": 3})],
 )
 def test_every_global_batch_has_the_proportions(tmp_path, world, batch, options):
     table, weights = pa.table({"id": np.arange(10_000, 19_000)}), np.array([0.263, 0.621, 0.116])

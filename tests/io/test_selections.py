@@ -93,6 +93,7 @@ def test_a_filter_that_drops_the_nulls_keeps_the_page_decoder(tmp_path, scans):
         list(Loader(either, 64))
 
 
+@pytest.mark.slow
 def test_faults_in_every_chunk_do_not_cost_a_scan_each(tmp_path, scans):
     rows = np.arange(200_000)
     path = write(tmp_path, len(rows), x=np.where(rows % 10, 1, 300))
