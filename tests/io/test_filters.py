@@ -250,7 +250,8 @@ def test_ways_to_write_a_filter(tmp_path, filters, expected):
 def test_counting_reads_only_the_filters_columns_where_statistics_cannot_tell(
     tmp_path, scans, filters
 ):
-    dataset = Dataset(write_layout(tmp_path, [[10] * 4]), columns="half", filters=filters)
+    folder = write_layout(tmp_path, [[10] * 4])
+    dataset = Dataset(folder, columns="half", filters=filters, decoder="arrow")
     assert (dataset.num_rows, scans) == (25, [(1, ["id"], 10)])
     assert read_columns(Loader(dataset, 8, device="cpu")) == {
         "half": [i / 2 for i in range(15, 40)]
