@@ -26,28 +26,32 @@ from merlin_lite._storage.files import File
 from tests.io.random_pages import KINDS, random_column, random_conversions, random_options
 
 MOST_BYTES, SECONDS, CASES_PER_FILE = 1 << 20, 100, 200
+_STRIDE, _MOST_BUFFERS = MOST_BYTES + mmap.PAGESIZE, 4096
 _taken = []
 
 
 @functools.cache
-def _arena(_number):
-    pages = mmap.mmap(-1, MOST_BYTES + 2 * mmap.PAGESIZE)
-    whole = np.frombuffer(pages, np.uint8)
-    for guard in 0, mmap.PAGESIZE + MOST_BYTES:
+def _arena():
+    whole = np.frombuffer(mmap.mmap(-1, _STRIDE * _MOST_BUFFERS + mmap.PAGESIZE), np.uint8)
+    for guard in range(0, len(whole), _STRIDE):
         address = ctypes.c_void_p(whole.ctypes.data + guard)
         assert not ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0)
-    return whole[mmap.PAGESIZE : -mmap.PAGESIZE]
+    return whole
 
 
-def guarded(size):
+def _guarded_start(size):
     assert size <= MOST_BYTES, f"an allocation of {size:,} bytes"
     _taken.append(size)
-    return _arena(len(_taken))[MOST_BYTES - size :]
+    assert len(_taken) <= _MOST_BUFFERS, "requests without end"
+    return len(_taken) * _STRIDE - size
 
 
-def guarded_buffers(sizes, _allocate=None):
-    arrays = list(map(guarded, sizes))
-    return arrays, list(map(memory.region_of, arrays))
+def guarded(size, _allocate=None):
+    return _arena()[_guarded_start(size) :][:size]
+
+
+def guarded_block(sizes, _allocate=None):
+    return _arena(), np.array(list(map(_guarded_start, sizes.tolist())))
 
 
 class Damaged(File):
@@ -167,7 +171,8 @@ def fuzz(cases, rng, path):
 if __name__ == "__main__":
     faulthandler.enable()
     for module in conversions, cursor, memory, requests:
-        module.buffers = guarded_buffers
+        module.buffer = guarded
+    memory.carve = guarded_block
     with tempfile.TemporaryDirectory() as folder:
         seeded = np.random.default_rng(int(sys.argv[2]) if sys.argv[2:] else 0)
         found = fuzz(int(sys.argv[1]), seeded, Path(folder, "a.parquet"))

@@ -9,7 +9,14 @@ import zlib
 
 import numpy as np
 
-from merlin_lite._sources.parquet.page_decoder.words import Region, helper, load1, load8, store8
+from merlin_lite._sources.parquet.page_decoder.words import (
+    Region,
+    constant,
+    helper,
+    load1,
+    load8,
+    store8,
+)
 
 _NEAR, _MIDDLE, _FAR, _REACH = 4 * 89, 4 * 117, 4 * 155, 4 * 300
 CHECKSUM_ROOM = _REACH + 16
@@ -39,6 +46,6 @@ def crc32(data: Region, size: int, room: Region) -> int:
             store8(room, at + _REACH, 0)
             stop = at + 8
             while at < stop and at < size:
-                crc = _TABLE[(crc ^ word ^ load1(data, at)) & 255] ^ crc >> 8
+                crc = load8(constant(_TABLE), 8 * ((crc ^ word ^ load1(data, at)) & 255)) ^ crc >> 8
                 word, at = word >> 8, at + 1
     return crc ^ _ONES

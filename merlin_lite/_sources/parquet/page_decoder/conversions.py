@@ -12,7 +12,7 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._errors import DataError
 from merlin_lite._sources.domains import first_stray
-from merlin_lite._sources.parquet.page_decoder.memory import Bytes, buffers, region_of
+from merlin_lite._sources.parquet.page_decoder.memory import Bytes, buffer, region_of
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Region, load4, move, store8
 from merlin_lite.backends.host.jit import lean_kernel
 from merlin_lite.backends.layout import Layout
@@ -45,7 +45,8 @@ def stored_items(
     if least > len(data) or (is_split and least < len(data)):
         return None
     if kind == pa.large_binary():
-        (edges, text), regions = buffers([8 * count + 8, len(data) + SLACK])
+        edges, text = buffer(8 * count + 8), buffer(len(data) + SLACK)
+        regions = region_of(edges), region_of(text)
         if not _split_strings((region_of(data)[0], len(data) + SLACK), count, *regions):
             return None
         return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(edges), pa.py_buffer(text)])

@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Hashable, Sequence
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,18 +13,27 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.conversions import converted, null_word, stored_items
 from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionaries, Dictionary
-from merlin_lite._sources.parquet.page_decoder.memory import Allocate, buffers, region_of
+from merlin_lite._sources.parquet.page_decoder.memory import (
+    Allocate,
+    buffer,
+    place,
+    region_of,
+    taken,
+)
 from merlin_lite._sources.parquet.page_decoder.plan import Plan
 from merlin_lite._sources.parquet.page_decoder.requests import Columns, Job
 from merlin_lite._sources.parquet.page_decoder.seeks import jump_by_index, jump_by_marks
 from merlin_lite._sources.parquet.page_decoder.words import SLACK
 from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite.backends.layout import Column, TightColumn
+from merlin_lite.plan.spans import Integers
 
 # An offset index that is no longer has one page.
 _SHORTEST_INDEX = 18
 # Lists get this much more room than average rows would take, and more if they ask.
 _LIST_MARGIN, _SPARE_ITEMS = 1.05, 256
+# As TightColumn(*pair), without the Python call that each column would cost.
+_new_column = partial(tuple.__new__, TightColumn)
 
 
 class OpenGroup:
@@ -32,11 +43,13 @@ class OpenGroup:
         """The ids of the plan's `checked` fields may lie outside their domains."""
         records, is_served = plan.start(group, rows)
         records["converts"] |= np.array(checked, bool)
-        self.file, self.rows, self.records = group.file, rows, records[is_served]
+        self.file, self.rows, self.records = group.file, rows, taken(records, is_served)
         self.places = plan.places[is_served].tolist()
         self.fields = [
             field for field, own in zip(plan.fields, is_served.tolist(), strict=True) if own
         ]
+        self.dtypes = [field.layout.dtype for field in self.fields]
+        self.lists = self.records["is_list"].nonzero()[0].tolist()
         self.stored_bytes = int((self.records["end"] - self.records["first"]).sum())
         self.dictionaries, self.fills = Dictionaries(self.records, self.fields), plan.fills
         # One thread seeks or reads dictionaries at a time, so that the next need not.
@@ -72,24 +85,18 @@ class OpenGroup:
 class PageCursor(Columns):
     def __init__(self, group: OpenGroup, allocate: Allocate, most_bytes: int) -> None:
         """`most_bytes` bounds a guess at the size of a list column's result."""
-        super().__init__(group.records.copy(), group.fields)
+        super().__init__(taken(group.records), group.fields)
         self.group, self._allocate, self._row = group, allocate, 0
         self._dictionaries: dict[int, Dictionary | None] = {}
         self._converted: dict[int, npt.NDArray[Any]] = {}
-        self._results: list[Any] = []
-        records = self.records
-        self._lists = np.flatnonzero(records["is_list"]).tolist()
-        self._per_row = np.where(
-            records["is_list"], _LIST_MARGIN * records["entries"] / group.rows, 1
-        )
-        self._most_items = np.minimum(
-            records["entries"],
-            np.where(records["is_list"], most_bytes >> records["shift"], group.rows),
-        )
+        # Where the values of the read in progress lie.
+        self._blocks: list[Any] = []
+        self._starts: list[int] = []
+        self._most_bytes = most_bytes
 
     def held(self) -> dict[Hashable, int]:
-        arrays = [*self.pages.values(), *self.fetched.values(), *self._converted.values()]
-        own = sum([array.nbytes for array in arrays]) + self.records.nbytes
+        arrays = [*self.fetched.values(), *self._converted.values(), self.records]
+        own = sum([array.nbytes for array in arrays] + self.records["page"]["size"].tolist())
         return {self: own, self.group: self.group.dictionaries.nbytes}
 
     def read(self, rows: range, job: Job) -> list[Column | None]:
@@ -99,30 +106,22 @@ class PageCursor(Columns):
             self.group.mark_pages(records)
         if rows.start > self._row:
             self._skip_to(rows.start, job)
-        items = np.minimum(
-            (self._per_row * count).astype(int) + _SPARE_ITEMS * records["is_list"],
-            self._most_items,
-        )
-        sizes = ((items << records["shift"]) + SLACK).tolist()
-        self._results, regions = buffers(sizes + [8 * count + 8] * len(self._lists), self._allocate)
-        records["out"], records["written"] = regions[: len(sizes)], 0
-        if self._lists:
-            records["offsets"][self._lists] = regions[len(sizes) :]
+        offsets = self._allocate_results(count)
         job.record["start"], job.record["stop"] = rows.start, rows.stop
         self.run(job)
         self._row = rows.stop
         if rows.stop < self.group.rows:
             self._drop_spent_dictionaries()
-        return self._columns(count)
+        return self._columns(offsets)
 
-    def serve(self, request: int, numbers: list[int], job: Job) -> None:
+    def serve(self, request: int, numbers: Integers, job: Job) -> None:
         if request == state.NEEDS_DICTIONARY:
-            self._set_dictionaries(numbers, job)
+            self._set_dictionaries(numbers.tolist(), job)
         elif request in (state.NEEDS_OUT, state.NEEDS_FILL, state.NEEDS_CONVERTING):
             serve = {state.NEEDS_OUT: self._grow, state.NEEDS_FILL: self._fill}.get(
                 request, self._convert
             )
-            for number in numbers:
+            for number in numbers.tolist():
                 serve(number, self.records[number])
         else:
             super().serve(request, numbers, job)
@@ -135,17 +134,38 @@ class PageCursor(Columns):
                 self.group.jump(self.records, row)
             self.run(job)
 
-    def _columns(self, rows: int) -> list[Column | None]:
-        results, self._results = self._results, []
-        offsets, columns = iter(results[len(self.fields) :]), list[Column | None]()
-        outcomes = self.records["status"].tolist(), self.records["written"].tolist()
-        for field, memory, status, count in zip(self.fields, results, *outcomes, strict=False):
-            edges = (np.ndarray(rows + 1, np.int64, next(offsets)),) if field.leaf.lengths else ()
-            if status != state.DONE:
-                columns.append(None)
-                continue
-            column = TightColumn(np.ndarray(count, field.layout.dtype, memory), edges)
-            columns.append(_fixed(column, field) if edges and not field.layout.depth else column)
+    def _allocate_results(self, rows: int) -> list[Integers]:
+        """Returns the offsets of the columns of lists."""
+        records, lists, items = self.records, self.group.lists, rows
+        if lists:
+            entries = records["entries"]
+            guess = (entries * (_LIST_MARGIN * rows / self.group.rows)).astype(int) + _SPARE_ITEMS
+            guess = np.minimum(np.minimum(guess, entries), self._most_bytes >> records["shift"])
+            items = np.where(records["is_list"], guess, rows)
+        block, self._starts = place(
+            records["out"], ..., (items << records["shift"]) + SLACK, self._allocate
+        )
+        self._blocks, records["written"] = [block.data] * len(records), 0
+        if not lists:
+            return []
+        block, starts = place(
+            records["offsets"], lists, np.full(len(lists), 8 * rows + 8), self._allocate
+        )
+        return [np.ndarray(rows + 1, np.int64, block.data, start) for start in starts]
+
+    def _columns(self, offsets: list[Integers]) -> list[Column | None]:
+        records, blocks, self._blocks = self.records, self._blocks, []
+        values = map(
+            np.ndarray, records["written"].tolist(), self.group.dtypes, blocks, self._starts
+        )
+        columns: list[Any] = list(map(_new_column, zip(values, repeat(()))))
+        for number, edges in zip(self.group.lists, offsets, strict=True):
+            columns[number] = _new_column((columns[number].values, (edges,)))
+        for number in (records["status"] != state.DONE).nonzero()[0].tolist():
+            columns[number] = None
+        for number in self.group.lists:
+            if columns[number] and not self.fields[number].layout.depth:
+                columns[number] = _fixed(columns[number], self.fields[number])
         return columns
 
     def _set_dictionaries(self, numbers: list[int], job: Job) -> None:
@@ -166,13 +186,16 @@ class PageCursor(Columns):
         for number in is_spent.nonzero()[0].tolist():
             records["dictionary"][number], records["dictionary_count"][number] = (0, 0), 0
             del self._dictionaries[number]
+            self.group.dictionaries.count_bytes()
 
     def _grow(self, number: int, record: Any) -> None:
         shift, filled = int(record["shift"]), int(record["written"] << record["shift"])
         size = min(int(record["need"]) * 3 // 2, (int(record["entries"]) << shift) + SLACK)
-        (larger,), (record["out"],) = buffers([max(size, int(record["need"]))], self._allocate)
-        larger[:filled] = self._results[number][:filled]
-        self._results[number] = larger
+        larger = buffer(max(size, int(record["need"])), self._allocate)
+        larger[:filled] = np.frombuffer(
+            self._blocks[number], np.uint8, filled, self._starts[number]
+        )
+        record["out"], self._blocks[number], self._starts[number] = region_of(larger), larger, 0
 
     def _fill(self, number: int, record: Any) -> None:
         fills, field = self.group.fills, self.fields[number]
@@ -184,7 +207,7 @@ class PageCursor(Columns):
             record["fill"], record["has_fill"] = fills[field], 1
 
     def _convert(self, number: int, record: Any) -> None:
-        field, data = self.fields[number], self.pages[number][record["position"] : record["size"]]
+        field, data = self.fields[number], self.page(number)[record["position"] :]
         is_split = record["header"]["encoding"] == state.BYTE_STREAM_SPLIT
         items = stored_items(field, data, int(record["given"]), int(record["width"]), is_split)
         if items is None:

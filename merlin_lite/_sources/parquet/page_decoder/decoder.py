@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 from weakref import ref
 
 from merlin_lite._columns.fields import Field
@@ -43,8 +44,7 @@ class PageDecoder:
 
     def __call__(
         self, piece: int, rows: range, fields: Sequence[Field], memo: Memo
-    ) -> list[Column | None]:
-        found: list[Column | None] = [None] * len(fields)
+    ) -> Sequence[Column | None]:
         try:
             if PageCursor not in memo:
                 if self._source.is_remote and rows.start:
@@ -56,6 +56,9 @@ class PageDecoder:
         except Exception:
             with blaming(self._source.describe(piece)):
                 raise
+        if len(columns) == len(fields) and all(columns):
+            return self._backend.adopt(cast(list[Column], columns))
+        found: list[Column | None] = [None] * len(fields)
         places = [place for place, own in zip(cursor.group.places, columns, strict=True) if own]
         adopted = self._backend.adopt([column for column in columns if column]) if places else []
         for place, column in zip(places, adopted, strict=True):

@@ -10,12 +10,12 @@ import pyarrow as pa
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.conversions import converted, stored_items
-from merlin_lite._sources.parquet.page_decoder.memory import Bytes, padded, region_of
+from merlin_lite._sources.parquet.page_decoder.memory import Bytes, padded, region_of, taken
 from merlin_lite._sources.parquet.page_decoder.requests import Columns, Job
 from merlin_lite._sources.parquet.page_decoder.words import Record, Region
 
 
-@dataclass
+@dataclass(slots=True, weakref_slot=True)
 class Dictionary:
     memory: Bytes
     region: Region
@@ -28,10 +28,12 @@ class Dictionaries:
     def __init__(self, records: Record, fields: Sequence[Field]) -> None:
         self._records, self._fields = records, fields
         self._known: dict[int, ref[Dictionary]] = {}
+        self.nbytes = 0
 
-    @property
-    def nbytes(self) -> int:
-        return sum(own.region[1] for known in list(self._known.values()) if (own := known()))
+    def count_bytes(self) -> None:
+        self.nbytes = sum(
+            [own.region[1] for known in list(self._known.values()) if (own := known())]
+        )
 
     def get(self, numbers: list[int], asking: Columns, job: Job) -> dict[int, Dictionary | None]:
         """None for one that is not served."""
@@ -40,10 +42,11 @@ class Dictionaries:
             for number, dictionary in zip(missing, self._read(missing, asking, job), strict=True):
                 if dictionary:
                     found[number], self._known[number] = dictionary, ref(dictionary)
+            self.count_bytes()
         return found
 
     def _read(self, numbers: list[int], asking: Columns, job: Job) -> list[Dictionary | None]:
-        records = self._records[numbers]
+        records = taken(self._records, numbers)
         records["is_dictionary"], records["left"] = 1, 0
         records["status"] = records["is_bool"] * state.UNSERVED
         columns = Columns(records, [self._fields[number] for number in numbers])
@@ -67,8 +70,8 @@ class Dictionaries:
             elif encoding not in (state.PLAIN, state.PLAIN_DICTIONARY):
                 found.append(None)
             elif not converts and count * width <= size:
-                found.append(Dictionary(columns.pages[i], region, count))
-            elif (items := stored_items(field, columns.pages[i][:size], count, width)) is not None:
+                found.append(Dictionary(columns.pages[i][0], region, count))
+            elif (items := stored_items(field, columns.page(i), count, width)) is not None:
                 found.append(_of(field, items))
             else:
                 raise columns.damage(i, state.BAD_VALUES)

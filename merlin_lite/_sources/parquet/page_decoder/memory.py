@@ -1,32 +1,49 @@
 """Buffers for the kernels."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from merlin_lite._sources.parquet.page_decoder.words import SLACK, Region
+from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record, Region
 from merlin_lite.backends.host.memory import empty
+from merlin_lite.plan.spans import Integers
 
 Bytes: TypeAlias = npt.NDArray[np.uint8]
 Allocate: TypeAlias = Callable[[int, npt.DTypeLike], npt.NDArray[Any]]
 
 
-def buffers(sizes: Sequence[int], allocate: Allocate = empty) -> tuple[list[Bytes], list[Region]]:
-    """Several out of one allocation, since each allocation lets go of the GIL."""
-    edges = [0, *accumulate(size + 63 & -64 for size in sizes)]
-    block = allocate(edges[-1], np.uint8)
-    address, pairs = block.ctypes.data, list(zip(edges, sizes, strict=False))
-    return [block[at : at + size] for at, size in pairs], [(address + a, n) for a, n in pairs]
+def carve(sizes: Integers, allocate: Allocate = empty) -> tuple[Bytes, Integers]:
+    """A block and where each buffer starts in it. Each allocation would let go of the GIL."""
+    rounded = sizes + 63 & -64
+    stops = rounded.cumsum()
+    return allocate(int(stops[-1]), np.uint8), stops - rounded
+
+
+def place(
+    regions: Record, where: Any, sizes: Integers, allocate: Allocate = empty
+) -> tuple[Bytes, list[int]]:
+    """Point `regions[where]` at new buffers, as `carve` makes them."""
+    block, starts = carve(sizes, allocate)
+    regions["address"][where], regions["size"][where] = starts + block.ctypes.data, sizes
+    return block, starts.tolist()
+
+
+def buffer(size: int, allocate: Allocate = empty) -> Bytes:
+    return allocate(size, np.uint8)
 
 
 def padded(*parts: Any) -> Bytes:
     """Some bytes end to end, with slack after them."""
     arrays = [np.frombuffer(part, np.uint8) for part in (*parts, bytes(SLACK))]
-    (joined,), _ = buffers([sum(map(len, arrays))])
-    return np.concatenate(arrays, out=joined)
+    return np.concatenate(arrays, out=buffer(sum(map(len, arrays))))
+
+
+def taken(records: Record, which: Any = slice(None)) -> Record:
+    """`records[which].copy()`, which NumPy would do field by field."""
+    words = records.view(np.int64).reshape(-1, records.itemsize // 8)[which].copy()
+    return np.ndarray(len(words), records.dtype, words)
 
 
 def region_of(array: npt.NDArray[Any]) -> Region:

@@ -10,6 +10,7 @@ from merlin_lite._columns.arrow_types import is_bytes, is_list, unwrapped
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.footer import FileSchema, leaf_key
 from merlin_lite._sources.parquet.page_decoder import codecs, state
+from merlin_lite._sources.parquet.page_decoder.memory import taken
 from merlin_lite._sources.parquet.page_decoder.words import Record
 from merlin_lite._sources.parquet.row_group import PADDING, RowGroup
 
@@ -48,7 +49,7 @@ class Plan:
 
     def start(self, group: RowGroup, rows: int) -> tuple[Record, Any]:
         """The records for a row group, and which of them are served there."""
-        columns, chunks = self.columns.copy(), group.cached.chunks.table[group.index][self.leaves]
+        columns, chunks = taken(self.columns), group.cached.chunks.table[group.index][self.leaves]
         first, size, entries = chunks["first"], chunks["size"], chunks["entries"]
         end = first + chunks["stored"]
         is_outside = (first < 0) | (end < first) | (end > group.file.size)

@@ -1,7 +1,7 @@
 """Running the kernel, and serving its requests for bytes and memory."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,12 @@ import pyarrow as pa
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.codecs import inflate
-from merlin_lite._sources.parquet.page_decoder.memory import Bytes, buffers, padded, region_of
+from merlin_lite._sources.parquet.page_decoder.memory import Bytes, buffer, padded, place, region_of
 from merlin_lite._sources.parquet.page_decoder.reads import USUAL_HEADER
 from merlin_lite._sources.parquet.page_decoder.rows import decode_rows
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record
 from merlin_lite._storage.files import File
+from merlin_lite.plan.spans import Integers
 
 _SPARE_BYTES = 8 * state.STEP + SLACK
 # A buffer this large is worth freeing without its neighbours.
@@ -31,11 +32,13 @@ class Job:
         self.records = np.zeros(1, state.JOB)
         self.record = self.records[0]
         self.record["descriptor"] = descriptor
+        self._spare = buffer(_SPARE_BYTES, np.empty)
+        self.record["spare"] = region_of(self._spare)
         self.make_room(buffer_bytes)
 
     def make_room(self, size: int) -> None:
-        self._buffers, regions = buffers([size + SLACK, _SPARE_BYTES])
-        self.record["buffer"], self.record["spare"] = regions
+        self._buffer = buffer(size + SLACK)
+        self.record["buffer"] = region_of(self._buffer)
         self.record["filled"], self.buffer_bytes = -1, size
 
 
@@ -44,7 +47,7 @@ class Columns:
 
     def __init__(self, records: Record, fields: Sequence[Field]) -> None:
         self.records, self.fields = records, fields
-        self.pages: dict[int, Bytes] = {}
+        self.pages: dict[int, tuple[Bytes, int]] = {}  # a block, and the start in it
         self.fetched: dict[int, Bytes] = {}
 
     def run(self, job: Job) -> None:
@@ -55,30 +58,29 @@ class Columns:
             if unfinished < 0:
                 self._inflate(int(job.record["column"]))
                 continue
-            asking = defaultdict(list)
-            for number, status in enumerate(statuses.tolist()):
-                if status > state.UNSERVED:
-                    asking[status].append(number)
-            statuses[statuses > state.UNSERVED] = state.RUNNING
-            for status, numbers in sorted(asking.items(), reverse=True):
+            while (status := int(statuses.max())) > state.UNSERVED:
+                numbers = (statuses == status).nonzero()[0]
                 if status in state.DAMAGE:
                     raise self.damage(numbers[0], status)
+                statuses[numbers] = state.RUNNING
                 self.serve(status, numbers, job)
         self._inflated = None
 
-    def serve(self, request: int, numbers: list[int], job: Job) -> None:
-        needs = self.records["need"][numbers].tolist()
+    def serve(self, request: int, numbers: Integers, job: Job) -> None:
+        needs = self.records["need"]
         if request == state.NEEDS_BUFFER:
-            job.make_room(max(needs) * 9 // 8)
+            job.make_room(int(needs[numbers].max()) * 9 // 8)
         elif request == state.NEEDS_BYTES:
             self._fetch(numbers, job)
         else:
-            pairs = list(zip(numbers, needs, strict=True))
-            small = [pair for pair in pairs if pair[1] < _LARGE_BYTES]
-            for some in filter(None, [small, *([p] for p in pairs if p[1] >= _LARGE_BYTES)]):
-                own, sizes = zip(*some, strict=True)
-                pages, self.records["page"][list(own)] = buffers(sizes)
-                self.pages.update(zip(own, pages, strict=True))
+            is_large = needs[numbers] >= _LARGE_BYTES
+            for own in filter(len, [numbers[~is_large], *numbers[is_large, None]]):
+                block, starts = place(self.records["page"], own, needs[own])
+                self.pages.update(zip(own.tolist(), zip(repeat(block), starts), strict=True))
+
+    def page(self, number: int) -> Bytes:
+        block, start = self.pages[number]
+        return block[start : start + self.records["size"][number]]
 
     def damage(self, number: int, status: int) -> OSError:
         check = 'decoder="arrow" will show if the file is at fault'
@@ -93,13 +95,13 @@ class Columns:
         record["inflated"] = self._inflated.address, self._inflated.size
         record["status"] = state.RUNNING
 
-    def _fetch(self, numbers: list[int], job: Job) -> None:
+    def _fetch(self, needy: Integers, job: Job) -> None:
         """In one round, what these columns need and what the others soon will."""
         records = self.records
         row, limit, held_to = records["row"], records["limit"], records["fetched_to"]
         start, least = records["at"].copy(), np.zeros_like(row)
-        start[numbers] = records["need_from"][numbers]
-        least[numbers] = start[numbers] + records["need"][numbers]
+        start[needy] = records["need_from"][needy]
+        least[needy] = start[needy] + records["need"][needy]
         # Rows are taken to be of one size, and the next page to be like the last.
         share = (np.minimum(row + job.ahead, job.bound) - row) / np.maximum(
             1, records["rows"] - row

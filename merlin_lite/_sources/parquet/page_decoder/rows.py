@@ -1,4 +1,7 @@
-"""The kernel that decodes some rows of many columns, each page while it is in cache."""
+"""The kernel that decodes some rows of many columns, each page while it is in cache.
+
+Numba's disk cache knows only of this file: after changing a helper, delete the `rows.*.nbi`.
+"""
 
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.levels import count_present, find_rows, spread

@@ -1,19 +1,36 @@
 """Snappy, as a kernel, so that pages are decoded without coming back for the GIL."""
 
+import numpy as np
+
 from merlin_lite._sources.parquet.page_decoder.runs import varint
 from merlin_lite._sources.parquet.page_decoder.words import (
     Region,
     choose,
+    choose_region,
+    constant,
     helper,
     least,
+    load1,
     load4,
     load8,
     move,
+    part,
     store8,
 )
 
 _LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = range(4)
-_LONGEST_IN_TAG, _LONGEST_COPY = 60, 64
+_LONGEST_IN_TAG, _LONGEST_COPY, _SHORT = 60, 64, 16
+
+# By tag: an element's length, and how far back it copies from, as a mask for the bytes after the
+# tag and a number to add. A literal poses as a copy that does not overlap.
+_TAGS = np.arange(256)
+_KINDS = _TAGS & 3
+_LENGTHS = np.where(_KINDS == _NEAR_COPY, (_TAGS >> 2 & 7) + 4, (_TAGS >> 2) + 1)
+_MASKS = np.choose(_KINDS, [0, 0xFF, 0xFFFF, 0xFFFFFFFF])
+_BASES = np.choose(_KINDS, [_LENGTHS, _TAGS >> 5 << 8, 0, 0])
+# The least distance at which it can be copied as one short block.
+_APART = np.where((_LENGTHS > _SHORT) | (_KINDS == _FAR_COPY), 2**40, _LENGTHS)
+_ELEMENTS = np.stack([_LENGTHS, _MASKS, _BASES, _APART], axis=1).ravel()
 
 
 @helper
@@ -26,23 +43,27 @@ def decompress(
     Both need slack.
     """
     size, position = varint(source, position)
-    out = first
+    out, tag, table = first, load1(source, position), constant(_ELEMENTS)
     while position < stop and out < end:
-        word = load8(source, position)
-        kind, length = word & 3, (word >> 2 & 63) + 1
-        is_literal, is_near = kind == _LITERAL, kind == _NEAR_COPY
-        after = position + 1 + choose(is_literal, length, kind)
-        length = choose(is_near, (word >> 2 & 7) + 4, length)
-        back = choose(is_near, (word & 0xE0) << 3 | word >> 8 & 255, word >> 8 & 0xFFFF)
+        kind, length = tag & 3, load8(table, 32 * tag)
+        back = (load4(source, position + 1) & load8(table, 32 * tag + 8)) + load8(
+            table, 32 * tag + 16
+        )
+        is_literal = kind == _LITERAL
         # Short literals and copies alternate at random, so one path takes both.
-        start = choose(is_literal, first, out - back)
-        if 16 - length | _COPY - kind | start - first | choose(is_literal, 0, back - length) >= 0:
-            low = choose(is_literal, load8(source, position + 1), load8(target, start))
-            high = choose(is_literal, load8(source, position + 9), load8(target, start + 8))
-            store8(target, out, low)
-            store8(target, out + 8, high)
-            position = after
-        elif is_literal:
+        if back >= load8(table, 32 * tag + 24) and back <= out - first:
+            near = choose_region(
+                is_literal, part(source, position + 1, _SHORT), part(target, out - back, _SHORT)
+            )
+            move(target, out, near, 0, _SHORT)
+            # Each tag waits for the last, so both that may be next are loaded at once.
+            skip = (tag >> 2) + 1
+            tag = choose(
+                is_literal, load1(source, position + 1 + skip), load1(source, position + 1 + kind)
+            )
+            position, out = position + 1 + choose(is_literal, skip, kind), out + length
+            continue
+        if is_literal:
             position += 1
             if length > _LONGEST_IN_TAG:
                 digits = length - _LONGEST_IN_TAG
@@ -56,9 +77,7 @@ def decompress(
                 return out + length - 1
             position += length
         else:
-            position = after
-            if kind == _FAR_COPY:
-                back, position = word >> 8 & 0xFFFFFFFF, after + 1
+            position += 1 + kind + (kind == _FAR_COPY)
             if not 0 < back <= out - first:
                 break
             # What is copied may include what this very copy writes.
@@ -76,7 +95,7 @@ def decompress(
                 while at < out + length:
                     store8(target, at, pattern)
                     at += step
-        out += length
+        out, tag = out + length, load1(source, position)
     return (
         end
         if position == stop and out == end and size == end - first

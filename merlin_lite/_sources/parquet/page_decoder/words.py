@@ -138,13 +138,35 @@ def least(_context, one, other):
     return _NUMBER(_NUMBER, _NUMBER), generate
 
 
+def _select(_context, builder, _signature, arguments):
+    value = builder.select(*arguments)
+    value.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return value
+
+
 @intrinsic
 def choose(_context, condition, chosen, other):
     """`chosen if condition else other` with no branch, for a condition that cannot be foreseen."""
+    return _NUMBER(types.boolean, _NUMBER, _NUMBER), _select
 
-    def generate(_context, builder, _signature, arguments):
-        value = builder.select(*arguments)
-        value.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return value
 
-    return _NUMBER(types.boolean, _NUMBER, _NUMBER), generate
+@intrinsic
+def choose_region(_context, condition, chosen, other):
+    def generate(context, builder, signature, arguments):
+        pairs = zip(*(cgutils.unpack_tuple(builder, own) for own in arguments[1:]), strict=True)
+        halves = [_select(context, builder, signature, [arguments[0], *pair]) for pair in pairs]
+        return context.make_tuple(builder, _PAIR, halves)
+
+    return _PAIR(types.boolean, _PAIR, _PAIR), generate
+
+
+@intrinsic
+def constant(_context, array):
+    """The region of a global array, which Numba has copied into the kernel."""
+
+    def generate(context, builder, signature, arguments):
+        view = context.make_array(signature.args[0])(context, builder, arguments[0])
+        halves = builder.ptrtoint(view.data, _INT64), builder.mul(view.nitems, view.itemsize)
+        return context.make_tuple(builder, _PAIR, halves)
+
+    return _PAIR(array), generate
