@@ -25,8 +25,9 @@ from merlin_lite._sources.parquet.page_decoder.plan import Plan
 from merlin_lite._storage.files import File
 from tests.io.random_pages import KINDS, random_column, random_conversions, random_options
 
-MOST_BYTES, SECONDS, CASES_PER_FILE = 1 << 20, 100, 200
+MOST_BYTES, SECONDS, CASES_PER_FILE = 4 << 20, 100, 200
 _STRIDE, _MOST_BUFFERS = MOST_BYTES + mmap.PAGESIZE, 4096
+_ONE_PAGE = {"use_dictionary": False, "data_page_version": "1.0"}
 _taken = []
 
 
@@ -68,15 +69,23 @@ class Damaged(File):
         return list(map(pa.py_buffer, copies))
 
 
+def _long_lists(rng):
+    items = rng.integers(0, 2 ** rng.choice([4, 20, 62]), 80_000)
+    return pa.ListArray.from_arrays(np.arange(41) * 2000, pa.array(items, mask=items == 1))
+
+
 class Sample:
     """A valid file of one column."""
 
     def __init__(self, rng, path):
         name = str(rng.choice(list(KINDS)))
         field, array = random_column(rng, name, int(rng.choice([3, 40, 600])))
+        options = random_options(rng, pa.schema([field]))
+        if rng.random() < 0.02:  # a page so large that a window slides along it
+            name, array, options = "int64", _long_lists(rng), _ONE_PAGE
+            field = pa.field(name, array.type)
         table = pa.Table.from_arrays([array], schema=pa.schema([field]))
-        options = random_options(rng, table.schema)
-        if len(array) > 100 and options["write_batch_size"] < 100:
+        if len(array) > 100 and options.get("write_batch_size", 100) < 100:
             options["write_batch_size"] = 50  # or hundreds of pages would slow each case
         pq.write_table(table, path, **options)
         data = Dataset(path, **random_conversions(rng, [name]))._data

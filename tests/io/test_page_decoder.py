@@ -2,6 +2,7 @@
 
 import zlib
 
+import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,7 +15,6 @@ from merlin_lite._sources.parquet.page_decoder.checksums import CHECKSUM_ROOM
 from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from merlin_lite._sources.parquet.page_decoder.headers import _crc32
 from merlin_lite._sources.parquet.page_decoder.memory import padded, region_of
-from merlin_lite.backends.host.jit import lean_kernel
 from tests.io.random_pages import KINDS, random_column, random_options
 from tests.support import run_python
 
@@ -204,14 +204,18 @@ def test_checksums_are_zlib_s(size):
     assert _crc32(region_of(data), size, region_of(room)) == zlib.crc32(data)
 
 
-@lean_kernel
-def decompress(source, stop, target, end):
-    return snappy.decompress(source, 0, stop, target, 0, end)
+decompress = numba.njit(snappy.decompress)
 
 
-def inflate(packed, size):
-    source, out = padded(packed), padded(bytes(size))
-    return out[: max(0, decompress(region_of(source), len(packed), region_of(out), size))].tobytes()
+def inflate(packed, size, cuts=()):
+    """Having stopped at each of `cuts` in the source. None if it is damaged."""
+    source, target = padded(packed), padded(bytes(size))
+    position, out, left = next(i + 1 for i, byte in enumerate(packed) if byte < 128), 0, 0
+    for stop in *cuts, len(packed):
+        position, out, left = decompress(
+            region_of(source), position, stop, region_of(target), out, size, left
+        )
+    return target[:out].tobytes() if (position, left) == (len(packed), 0) else None
 
 
 @pytest.mark.parametrize("period", [*range(1, 19), 63, 64, 65, 3000, 70_000])
@@ -222,15 +226,12 @@ def test_snappy_repeats_with_any_period(period):
     )
     packed = pa.compress(data, "snappy", asbytes=True)
     assert inflate(packed, len(data)) == data
-    for stop in rng.integers(0, len(packed), 20):
-        head = inflate(packed[:stop], len(data))
-        assert data.startswith(head)
-        assert stop * 0.8 - 80 < len(head) < len(data)
+    assert inflate(packed, len(data), np.sort(rng.integers(0, len(packed), 20))) == data
 
 
 def test_snappy_s_far_copy_which_few_writers_use():
     assert inflate(b"\x07\x08abc\x0f\x03\0\0\0", 7) == b"abcabca"
-    assert inflate(b"\x07\x08abc\x0f\x04\0\0\0", 7) == b""
+    assert inflate(b"\x07\x08abc\x0f\x04\0\0\0", 7) is None
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from merlin_lite._columns.flatten import flatten
 from merlin_lite._sources.kept import Memo
 from merlin_lite._sources.parquet import thrift
 from merlin_lite._sources.parquet.page_decoder import requests
+from merlin_lite._sources.parquet.page_decoder.cursor import PageCursor
 from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from merlin_lite._storage.remote_file import RemoteFile
 from merlin_lite.backends.host.backend import HostBackend
@@ -98,6 +99,25 @@ def test_any_rows_of_other_writers(tmp_path, upload, write, seed):
     Pages(path if seed else upload(path), table, **random_conversions(rng, names)).read_at_random(
         rng
     )
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_only_a_window_of_a_large_page_is_held(tmp_path, upload, is_remote):
+    rng, rows, path = np.random.default_rng(0), 100_000, tmp_path / "a.parquet"
+    edges = np.append(0, rng.poisson(6, rows).cumsum())
+    ids = rng.integers(0, 2**24, edges[-1])
+    items = {
+        "ids": ids,
+        "literals": rng.random(len(ids)),
+        "nulls": pa.array(ids, mask=np.arange(len(ids)) % 999 < 3),
+    }
+    table = pa.table({name: pa.ListArray.from_arrays(edges, own) for name, own in items.items()})
+    by_duckdb(table, path)
+    pages, memo = Pages(upload(path) if is_remote else path, table, fill_null=1), Memo()
+    pages.read(0, rows)
+    for start in range(20_000, rows, 20_000):
+        pages.read(start, start + 15_000, memo)
+    assert is_remote or sum(memo[PageCursor].held().values()) < table.nbytes / 5
 
 
 def page(levels, values):

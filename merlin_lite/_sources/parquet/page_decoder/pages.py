@@ -1,10 +1,10 @@
-"""Going on to a column's next page: its header, checksum, compression and levels.
+"""Going on to a column's next page: its header, its bytes and its levels.
 
 A step that ends in a request changes nothing that matters, and so can be taken again.
 """
 
 from merlin_lite._sources.parquet.page_decoder import state
-from merlin_lite._sources.parquet.page_decoder.checksums import CHECKSUM_ROOM, crc32
+from merlin_lite._sources.parquet.page_decoder.checksums import CHECKSUM_ROOM
 from merlin_lite._sources.parquet.page_decoder.headers import (
     ABSENT,
     DATA,
@@ -14,7 +14,7 @@ from merlin_lite._sources.parquet.page_decoder.headers import (
 )
 from merlin_lite._sources.parquet.page_decoder.levels import mark_items, mark_rows
 from merlin_lite._sources.parquet.page_decoder.reads import USUAL_HEADER, fetch
-from merlin_lite._sources.parquet.page_decoder.snappy import decompress
+from merlin_lite._sources.parquet.page_decoder.unpacking import WINDOW, unpack_page
 from merlin_lite._sources.parquet.page_decoder.words import (
     SLACK,
     Record,
@@ -23,7 +23,6 @@ from merlin_lite._sources.parquet.page_decoder.words import (
     helper,
     least,
     load1,
-    move,
     part,
     region,
     store8,
@@ -74,41 +73,6 @@ def find_page(column: Record, job: Record) -> int:
 
 
 @helper
-def unpack_page(column: Record, job: Record, stored: int) -> int:
-    """Decompress the first `stored` bytes of the page, which gives `column.size` bytes."""
-    header, page = column.header, region(column.page)
-    size, levels = header.size, 0
-    if header.kind == DATA_V2:
-        levels = header.definitions + header.repetitions
-        if header.definitions | header.repetitions | least(size, header.stored) - levels < 0:
-            return state.BAD_LEVELS
-    data = fetch(column, job, column.body, stored)
-    if data[0] == 0:
-        return column.status
-    is_inflated = column.inflated.address != 0
-    is_unchecked = header.checksum != ABSENT and not is_inflated
-    if is_unchecked and crc32(data, stored, page) != header.checksum & 0xFFFFFFFF:
-        return state.BAD_CHECKSUM
-
-    is_plain = column.codec == state.UNCOMPRESSED or not header.is_packed or size == levels
-    column.size = least(stored, size if is_plain else levels)
-    move(page, 0, data, 0, column.size)
-    if is_plain:
-        return state.RUNNING if header.stored == size or size == levels else state.BAD_COMPRESSION
-    if column.codec == state.SNAPPY:
-        if stored > levels:
-            column.size = decompress(data, levels, stored, page, levels, size)
-    elif is_inflated:
-        move(page, levels, region(column.inflated), 0, size - levels)
-        column.size, column.inflated.address = size, 0
-    elif stored == header.stored:
-        assign(column.packed, part(data, levels, stored - levels))
-        column.need = size - levels
-        return state.NEEDS_INFLATING
-    return state.RUNNING if column.size == size or stored < header.stored else state.BAD_COMPRESSION
-
-
-@helper
 def open_page(column: Record, job: Record) -> int:
     """Make the page whose header was read the current one, or pass it if it is all skipped."""
     header, skips = column.header, column.out.address == 0 and not column.is_dictionary
@@ -116,22 +80,31 @@ def open_page(column: Record, job: Record) -> int:
     if skips and not column.is_list and column.row + rows <= job.stop:
         return _leave_header(column, rows, rows)
 
-    bitmap = (count >> 6) + 2 << 3 if column.top and not column.is_dictionary else 0
+    size, stored, is_data = header.size, header.stored, not column.is_dictionary
+    # Unless a page has proved otherwise, its levels lie within so many of its first bytes.
+    head, slides = (count >> 1) + 1024, False
+    if header.checksum == ABSENT and column.peeked != column.at and is_data:
+        is_copied = header.encoding == state.PLAIN and not column.converts
+        slides = (
+            is_copied
+            and column.codec == state.SNAPPY
+            and header.kind == DATA
+            and size > 2 * (WINDOW + head)
+        )
+        if slides:
+            size, stored = WINDOW + head, least(stored, head)
+        elif skips and column.is_list and (header.kind == DATA_V2 or column.codec <= state.SNAPPY):
+            stored = least(stored, head - (count >> 2))  # enough to count its rows
+
+    bitmap = choose(is_data and column.top != 0, (count >> 6) + 2 << 3, 0)
     room = choose(header.checksum == ABSENT, 0, header.stored + CHECKSUM_ROOM)
-    room = choose(room > header.size, room, header.size) + SLACK
+    room = choose(room > size, room, size) + SLACK
     if room + 3 * bitmap > column.page.size:
         # Later pages are often a little larger.
         column.need = room + 3 * bitmap
-        column.need += column.need >> 2 if count < column.left else 0
+        column.need += choose(count < column.left, column.need >> 2, 0)
         return state.NEEDS_PAGE
-    # The start of a page of lists is enough to count its rows.
-    stored = header.stored
-    may_peek = header.checksum == ABSENT and (
-        header.kind == DATA_V2 or column.codec <= state.SNAPPY
-    )
-    if skips and column.is_list and may_peek and column.peeked != column.at:
-        stored = least(stored, (count >> 2) + 1024)
-    status = unpack_page(column, job, stored)
+    status = unpack_page(column, job, stored, size)
     if status != state.RUNNING:
         return status
     assign(column.values, region(column.page))
@@ -144,11 +117,14 @@ def open_page(column: Record, job: Record) -> int:
         rows = mark_rows(column)
         if rows >= 0 and skips and column.row + rows <= job.stop:
             return _leave_header(column, rows, rows)
-        if stored < header.stored:
-            column.peeked = column.at
-            return state.RUNNING
-    if rows < 0 or not mark_items(column, part(region(column.page), room + bitmap, 2 * bitmap)):
-        return state.BAD_LEVELS
+    is_cut = slides or stored < header.stored
+    if (
+        (is_cut and not slides)
+        or rows < 0
+        or not mark_items(column, part(region(column.page), room + bitmap, 2 * bitmap))
+    ):
+        column.peeked = column.at
+        return state.RUNNING if is_cut else state.BAD_LEVELS
     column.level, column.levels, column.item = 0, count, 0
     status = _open_values(column)
     return status if status != state.RUNNING else _leave_header(column, rows, 0)
@@ -169,7 +145,7 @@ def _open_values(column: Record) -> int:
         column.position += 1
     elif encoding == state.PLAIN or (encoding == state.BYTE_STREAM_SPLIT and column.width):
         column.is_raw = column.converts or encoding != state.PLAIN
-        if column.given * column.width > column.size - column.position:
+        if column.given * column.width > column.size + column.unread - column.position:
             return state.BAD_VALUES
     else:
         return state.UNSERVED

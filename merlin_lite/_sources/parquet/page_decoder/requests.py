@@ -99,7 +99,8 @@ class Columns:
         """In one round, what these columns need and what the others soon will."""
         records = self.records
         row, limit, held_to = records["row"], records["limit"], records["fetched_to"]
-        start, least = records["at"].copy(), np.zeros_like(row)
+        is_sliding = (records["unread"] > 0) & (records["level"] < records["levels"])
+        start, least = np.where(is_sliding, records["source"], records["at"]), np.zeros_like(row)
         start[needy] = records["need_from"][needy]
         least[needy] = start[needy] + records["need"][needy]
         # Rows are taken to be of one size, and the next page to be like the last.

@@ -7,6 +7,7 @@ from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.levels import count_present, find_rows, spread
 from merlin_lite._sources.parquet.page_decoder.pages import find_page, open_page
 from merlin_lite._sources.parquet.page_decoder.runs import look_up
+from merlin_lite._sources.parquet.page_decoder.unpacking import slide
 from merlin_lite._sources.parquet.page_decoder.words import (
     SLACK,
     Record,
@@ -68,7 +69,7 @@ def _take(column: Record, job: Record) -> int:
         return state.NEEDS_DICTIONARY
     out, shift, level, end = region(column.out), column.shift, column.level, column.levels
     skips = out[0] == 0
-    if skips or column.has_nulls:
+    if skips or column.has_nulls or column.unread:
         end = least(end, level + state.STEP)
     if column.is_list:
         end, row, count = find_rows(column, job, end)
@@ -81,6 +82,8 @@ def _take(column: Record, job: Record) -> int:
     given, to = count, column.written << shift
     if column.has_nulls:
         given = count_present(region(column.present), column.item, count)
+    if column.unread and column.position + (given << shift) > column.size:
+        return slide(column, job)
     if not skips:
         column.need = to + (count << shift) + SLACK
         if column.need > out[1]:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from merlin_lite._sources.parquet.page_decoder.runs import varint
 from merlin_lite._sources.parquet.page_decoder.words import (
     Region,
     choose,
@@ -19,7 +18,7 @@ from merlin_lite._sources.parquet.page_decoder.words import (
 )
 
 _LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = range(4)
-_LONGEST_IN_TAG, _LONGEST_COPY, _SHORT = 60, 64, 16
+_LONGEST_IN_TAG, _SHORT, _LONG_LITERAL = 60, 16, 0xFC
 
 # By tag: an element's length, and how far back it copies from, as a mask for the bytes after the
 # tag and a number to add. A literal poses as a copy that does not overlap.
@@ -35,15 +34,14 @@ _ELEMENTS = np.stack([_LENGTHS, _MASKS, _BASES, _APART], axis=1).ravel()
 
 @helper
 def decompress(
-    source: Region, position: int, stop: int, target: Region, first: int, end: int
-) -> int:
-    """Returns `end` if `source[position:stop]` is sound and fills `target[first:end]`.
+    source: Region, position: int, stop: int, target: Region, out: int, end: int, left: int
+) -> tuple[int, int, int]:
+    """Go on with `left` bytes of a literal, and then the elements that start before `stop`.
 
-    Otherwise it returns less: if the source was only cut short, up to where the target is right.
-    Both need slack.
+    It also stops at `end`. Short elements may pass both, so source and target need slack.
+    Returns the new `position`, `out` and `left`, which is negative if the source is damaged.
     """
-    size, position = varint(source, position)
-    out, tag, table = first, load1(source, position), constant(_ELEMENTS)
+    tag, table = _LONG_LITERAL if left else load1(source, position), constant(_ELEMENTS)
     while position < stop and out < end:
         kind, length = tag & 3, load8(table, 32 * tag)
         back = (load4(source, position + 1) & load8(table, 32 * tag + 8)) + load8(
@@ -51,7 +49,7 @@ def decompress(
         )
         is_literal = kind == _LITERAL
         # Short literals and copies alternate at random, so one path takes both.
-        if back >= load8(table, 32 * tag + 24) and back <= out - first:
+        if back >= load8(table, 32 * tag + 24) and back <= out:
             near = choose_region(
                 is_literal, part(source, position + 1, _SHORT), part(target, out - back, _SHORT)
             )
@@ -64,22 +62,21 @@ def decompress(
             position, out = position + 1 + choose(is_literal, skip, kind), out + length
             continue
         if is_literal:
-            position += 1
-            if length > _LONGEST_IN_TAG:
-                digits = length - _LONGEST_IN_TAG
-                length = (load4(source, position) & (1 << 8 * digits) - 1) + 1
-                position += digits
-            if position > stop:
-                break
-            whole, length = length, least(length, least(stop - position, end - out))
+            if left == 0:
+                position, left = position + 1, length
+                if length > _LONGEST_IN_TAG:
+                    digits = length - _LONGEST_IN_TAG
+                    left = (load4(source, position) & (1 << 8 * digits) - 1) + 1
+                    position += digits
+                if position > stop:
+                    break
+            length = least(left, least(stop - position, end - out))
             move(target, out, source, position, length)
-            if length < whole:
-                return out + length - 1
-            position += length
+            position, left = position + length, left - length
         else:
             position += 1 + kind + (kind == _FAR_COPY)
-            if not 0 < back <= out - first:
-                break
+            if not 0 < back <= out:
+                return position, out, -1
             # What is copied may include what this very copy writes.
             if back >= 8:
                 store8(target, out, load8(target, out - back))
@@ -96,8 +93,4 @@ def decompress(
                     store8(target, at, pattern)
                     at += step
         out, tag = out + length, load1(source, position)
-    return (
-        end
-        if position == stop and out == end and size == end - first
-        else least(out, end) - _LONGEST_COPY
-    )
+    return position, out, left

@@ -69,6 +69,8 @@ COLUMN = np.dtype(
         # among them), and which items are there.
         *_regions("page starts items present"),
         *_numbers("level levels item has_nulls"),
+        # Of a page that Snappy has `unread` bytes of: where in the file and in a literal it stands.
+        *_numbers("unread source literal"),
         # Its `given` values, from `position` to `size`: indices of so many `bits`, or else plain.
         *_regions("values"),
         *_numbers("given position size bits is_raw run_left run_bit run_step"),
