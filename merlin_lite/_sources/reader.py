@@ -18,7 +18,8 @@ from merlin_lite._sources.kept import Memo
 from merlin_lite._sources.piece_reader import PieceReader, QueueWhole
 from merlin_lite._sources.reading import Chunk, Reader, ReadOptions
 from merlin_lite._sources.source import Source
-from merlin_lite.backends.layout import Column
+from merlin_lite.backends.host.memory import copied
+from merlin_lite.backends.layout import Column, TightColumn
 from merlin_lite.backends.protocol import Backend
 from merlin_lite.plan.spans import Integers, Spans
 
@@ -98,7 +99,11 @@ class _ChunkDecoder:
                 step = step or min(int(self._chunk_rows[piece]), max(len(rows), _LEAST_STEP))
                 memo[columns] = self._cursor(piece, list(columns), step)
             table = memo[columns].read(rows.start, rows.stop)
-            scanned = self._backend.adopt(flatten_rows(self._source, piece, rows, table, rest))
+            flat = flatten_rows(self._source, piece, rows, table, rest)
+            # A short run would keep all the rows that were scanned with it.
+            if 2 * sum(column.nbytes for column in flat) < table.get_total_buffer_size():
+                flat = [TightColumn(copied(values), offsets) for values, offsets in flat]
+            scanned = self._backend.adopt(flat)
         others = iter(scanned)
         return [column or next(others) for column in served]
 

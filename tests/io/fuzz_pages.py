@@ -19,8 +19,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from merlin_lite import Dataset
-from merlin_lite._sources.parquet.page_decoder import conversions, cursor, memory, requests
+from merlin_lite._sources.parquet.page_decoder import conversions, memory, requests, results
+from merlin_lite._sources.parquet.page_decoder.cursor import PageCursor
 from merlin_lite._sources.parquet.page_decoder.headers import ABSENT, DICTIONARY, first_header
+from merlin_lite._sources.parquet.page_decoder.open_group import OpenGroup
 from merlin_lite._sources.parquet.page_decoder.plan import Plan
 from merlin_lite._storage.files import File
 from tests.io.random_pages import KINDS, random_column, random_conversions, random_options
@@ -124,13 +126,13 @@ class Sample:
             lie = int(rng.choice([-9, -1, 1, 1000]))
             chunks.table[rng.choice(["entries", "entries", "stored", "first", "data"])] += lie
             rows = max(1, rows + lie * int(rng.integers(2)))
-        return cursor.OpenGroup(replace(self.group, file=Damaged(data)), rows, self.plan, [False])
+        return OpenGroup(replace(self.group, file=Damaged(data)), rows, self.plan, [False])
 
 
 def read(rng, group, descriptor, whole):
     """Whether all was served: by one cursor, or by two that skip and go on."""
     for _ in range(1 if whole else 2):
-        reader = cursor.PageCursor(group, None, int(rng.choice([8, MOST_BYTES // 2])))
+        reader = PageCursor(group, None, int(rng.choice([8, MOST_BYTES // 2])))
         edges = [0, group.rows] if whole else np.unique(rng.integers(0, group.rows + 1, 4)).tolist()
         for i, rows in enumerate(map(range, edges, edges[1:])):
             if i == 1 and rng.random() < 0.3:
@@ -179,7 +181,7 @@ def fuzz(cases, rng, path):
 
 if __name__ == "__main__":
     faulthandler.enable()
-    for module in conversions, cursor, memory, requests:
+    for module in conversions, memory, requests, results:
         module.buffer = guarded
     memory.carve = guarded_block
     with tempfile.TemporaryDirectory() as folder:

@@ -101,6 +101,15 @@ def test_chunks_hold_just_their_rows_and_are_not_kept(tmp_path, decoder):
     assert not any(task() for task in alive)
 
 
+def test_a_short_run_does_not_keep_the_rows_that_were_scanned_with_it(tmp_path):
+    runs, before = Runs(written(tmp_path, "parquet")), pa.total_allocated_bytes()
+    tasks = runs.read([100], 10)
+    runs.pool.close()
+    del runs
+    assert len(tasks[0][0].result[0].values) == 10
+    assert pa.total_allocated_bytes() - before < 1000
+
+
 @pytest.mark.parametrize("decoder", ["arrow", "auto"])
 @pytest.mark.parametrize("seed", range(4))
 def test_any_runs_in_any_room(tmp_path, decoder, seed):

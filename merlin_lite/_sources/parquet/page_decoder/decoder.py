@@ -10,8 +10,9 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._parallel.clock import add_reading
 from merlin_lite._sources.domains import needs_scan
 from merlin_lite._sources.kept import Memo
-from merlin_lite._sources.parquet.page_decoder.cursor import OpenGroup, PageCursor
+from merlin_lite._sources.parquet.page_decoder.cursor import PageCursor
 from merlin_lite._sources.parquet.page_decoder.memory import Allocate
+from merlin_lite._sources.parquet.page_decoder.open_group import OpenGroup
 from merlin_lite._sources.parquet.page_decoder.plan import Plan
 from merlin_lite._sources.parquet.page_decoder.requests import Job
 from merlin_lite._sources.parquet.row_group import RowGroup

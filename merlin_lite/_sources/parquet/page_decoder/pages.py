@@ -1,3 +1,4 @@
+# mypy: warn-return-any=false
 """Going on to a column's next page: its header, its bytes and its levels.
 
 A step that ends in a request changes nothing that matters, and so can be taken again.

@@ -40,7 +40,7 @@ class Plan:
     def __init__(self, group: RowGroup, fields: Sequence[Field]) -> None:
         shapes = [_shape(group.schema, field) for field in fields]
         self.places = np.flatnonzero([not isinstance(shape, str) for shape in shapes])
-        self.fields = [fields[place] for place in self.places]
+        self.fields = [fields[place] for place in self.places.tolist()]
         self.leaves = np.array([group.schema.chunk_of[leaf_key(f.leaf)] for f in self.fields], int)
         self.columns = np.zeros(len(self.fields), state.COLUMN)
         self.fills: dict[Field, int | None] = {}  # for nulls, once any has been met

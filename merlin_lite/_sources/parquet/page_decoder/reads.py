@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
+# mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls, warn-return-any=false
 """A file's bytes, for kernels. Local ones are read a page at a time, and so are in cache."""
 
 import time

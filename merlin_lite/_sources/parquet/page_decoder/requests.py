@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +48,7 @@ class Columns:
         self.records, self.fields = records, fields
         self.pages: dict[int, tuple[Bytes, int]] = {}  # a block, and the start in it
         self.fetched: dict[int, Bytes] = {}
+        self._inflated: pa.Buffer | None = None
 
     def run(self, job: Job) -> None:
         """Until each column is done, or is not served. Damage is an OSError."""
@@ -89,7 +89,7 @@ class Columns:
     def _inflate(self, number: int) -> None:
         record = self.records[number]
         packed = pa.foreign_buffer(*record["packed"].item())
-        self._inflated: Any = inflate(record["codec"], packed, int(record["need"]))
+        self._inflated = inflate(record["codec"], packed, int(record["need"]))
         if self._inflated is None:
             raise self.damage(number, state.BAD_COMPRESSION)
         record["inflated"] = self._inflated.address, self._inflated.size

@@ -1,3 +1,4 @@
+# mypy: warn-return-any=false
 """The kernel that decodes some rows of many columns, each page while it is in cache.
 
 Numba's disk cache knows only of this file: after changing a helper, delete the `rows.*.nbi`.

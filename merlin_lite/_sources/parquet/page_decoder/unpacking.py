@@ -1,3 +1,4 @@
+# mypy: warn-return-any=false
 """From a page as it is stored to its bytes: all of them, or a window that slides along."""
 
 from merlin_lite._sources.parquet.page_decoder import state

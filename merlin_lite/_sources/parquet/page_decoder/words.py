@@ -90,14 +90,16 @@ def _accessors(size):
 
     def load(_context, source, position):
         def generate(context, builder, _signature, arguments):
-            value = builder.load(pointer_to(context, builder, *arguments, size, word), align=1)
+            value = builder.load(
+                pointer_to(context, builder, arguments[0], arguments[1], size, word), align=1
+            )
             return builder.zext(value, _INT64)
 
         return _NUMBER(_PAIR, _NUMBER), generate
 
     def store(_context, target, position, value):
         def generate(context, builder, _signature, arguments):
-            pointer = pointer_to(context, builder, *arguments[:2], size, word)
+            pointer = pointer_to(context, builder, arguments[0], arguments[1], size, word)
             builder.store(builder.trunc(arguments[2], word), pointer, align=1)
 
         return types.void(_PAIR, _NUMBER, _NUMBER), generate
@@ -116,7 +118,8 @@ def move(_context, target, to, source, start, size):
 
     def generate(context, builder, _signature, arguments):
         pointers = (
-            pointer_to(context, builder, *arguments[i : i + 2], arguments[4]) for i in (0, 2)
+            pointer_to(context, builder, arguments[i], arguments[i + 1], arguments[4])
+            for i in (0, 2)
         )
         cgutils.raw_memmove(builder, *pointers, arguments[4], 1)
 

@@ -1,0 +1,60 @@
+"""What the cursors of some fields in one row group share."""
+
+import threading
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from merlin_lite._sources.parquet.page_decoder import state
+from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionaries
+from merlin_lite._sources.parquet.page_decoder.memory import (
+    taken,
+)
+from merlin_lite._sources.parquet.page_decoder.plan import Plan
+from merlin_lite._sources.parquet.page_decoder.seeks import jump_by_index, jump_by_marks
+from merlin_lite._sources.parquet.page_decoder.words import Record
+from merlin_lite._sources.parquet.row_group import RowGroup
+
+# An offset index of one page is no longer.
+_SHORTEST_INDEX = 18
+
+
+class OpenGroup:
+    def __init__(self, group: RowGroup, rows: int, plan: Plan, checked: Sequence[bool]) -> None:
+        """The ids of the plan's `checked` fields may lie outside their domains."""
+        records, is_served = plan.start(group, rows)
+        records["converts"] |= np.array(checked, bool)
+        self.file, self.rows, self.records = group.file, rows, taken(records, is_served)
+        self.places = plan.places[is_served].tolist()
+        self.fields = list(compress(plan.fields, is_served.tolist()))
+        self.dtypes = [field.layout.dtype for field in self.fields]
+        self.lists = self.records["is_list"].nonzero()[0].tolist()
+        self.stored_bytes = int((self.records["end"] - self.records["first"]).sum())
+        self.dictionaries, self.fills = Dictionaries(self.records, self.fields), plan.fills
+        # One thread seeks or reads dictionaries at a time, so that the next need not.
+        self.lock = threading.RLock()
+        self._chunks, self._index = group.cached.chunks, group.index
+        self._leaves = plan.leaves[is_served]
+
+    def mark_pages(self, records: Record) -> None:
+        """Have these records note their pages for later cursors."""
+        if not self._chunks.keeps_marks:
+            return
+        known, shape = self._chunks.marks, (self._chunks.table.shape[1], state.MARKS, 3)
+        if (marks := known.get(self._index)) is None:
+            marks = known.setdefault(self._index, np.zeros(shape, np.int64))
+        records["marks"]["address"] = marks.ctypes.data + self._leaves * marks.strides[0]
+        records["marks"]["size"] = marks.strides[0]
+
+    def jump(self, records: Record, row: int) -> None:
+        """Take new records to a page near this row, if it is known where one lies."""
+        if self._chunks.keeps_marks:
+            jump_by_marks(records, self._chunks.marks[self._index][self._leaves], row)
+        chunks = self._chunks.table[self._index][self._leaves]
+        start, stop = chunks["index"], chunks["index"] + chunks["index_size"]
+        has_index = (start > 0) & (stop > start + _SHORTEST_INDEX) & (stop <= self.file.size)
+        if numbers := np.flatnonzero(has_index).tolist():
+            indexes = self.file.read_ranges([(int(start[n]), int(stop[n])) for n in numbers])
+            for number, index in zip(numbers, indexes, strict=True):
+                jump_by_index(records[number], memoryview(index), row)
