@@ -23,7 +23,8 @@ _CHUNKS_BYTES = 32 << 20
 
 class _Stored:
     def __init__(self, file: File) -> None:
-        self.data: pa.Buffer = footer_bytes(file)[0]
+        # A copy, or a small footer would keep all that was read with it.
+        self.data = pa.py_buffer(footer_bytes(file)[0].to_pybytes())
         self.nbytes, self._name = int(self.data.size), file.name
         self._parsed: pq.FileMetaData | None = None
         self._lock = threading.Lock()
