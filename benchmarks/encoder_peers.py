@@ -64,7 +64,7 @@ def polars_loop(job: Job, encoders: Encoders) -> Epochs:
         known = pl.col(name).cast(enums[name], strict=False).to_physical().cast(pl.Int64)
         return (known + _FIRST_KNOWN).fill_null(pl.col(name).is_not_null().cast(pl.Int64))
 
-    def scaled(name: str) -> pl.Expr:
+    def scaled(name: str) -> Any:
         number, scaler = pl.col(name).cast(pl.Float32), encoders[name]
         return ((number.sign() * number.abs().log1p() - scaler.mean) / scaler.std).fill_null(0)
 

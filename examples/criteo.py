@@ -5,6 +5,7 @@ torchrun --nproc-per-node=2 examples/criteo.py --criteo train.txt
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -36,8 +37,9 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     # Half of the rows without a click go, and the others weigh double.
     training = training.downsample(0.5, where=[("label", "==", 0)], weight="weight")
 
-    options = {"targets": "label", "transforms": [Stack("counts", COUNTS), Stack("ids", IDS)]}
-    loader = Loader(training.encode(encoders), args.batch_size, shuffle=True, **options)
+    stacks = [Stack("counts", COUNTS), Stack("ids", IDS)]
+    new_loader = partial(Loader, targets="label", transforms=stacks)
+    loader = new_loader(training.encode(encoders), args.batch_size, shuffle=True)
 
     torch.manual_seed(0)
     model = DLRM(len(COUNTS), [encoders[name].num_embeddings for name in IDS]).to(device)
@@ -50,7 +52,7 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
             loss.backward()
             optimizer.step()
 
-    evaluate(model, Loader(held_out.encode(encoders), 8192, **options))
+    evaluate(model, new_loader(held_out.encode(encoders), 8192))
 
 
 @torch.no_grad()

@@ -10,9 +10,8 @@ class DLRM(nn.Module):
     def __init__(self, counts: int, table_sizes: list[int], width: int = 8) -> None:
         super().__init__()
         self.tables = nn.ModuleList(nn.Embedding(n, width, padding_idx=0) for n in table_sizes)
-        with torch.no_grad():
-            for table in self.tables.parameters():
-                table *= 0.05
+        for table in self.tables.parameters():
+            table.data *= 0.05
         self.bottom = nn.Sequential(nn.Linear(counts, 64), nn.ReLU(), nn.Linear(64, width))
         pairs = len(table_sizes) * (len(table_sizes) + 1) // 2
         self.top = nn.Sequential(nn.Linear(width + pairs, 64), nn.ReLU(), nn.Linear(64, 1))

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import torch
 
@@ -57,7 +58,7 @@ class Encoder(ABC):
         """What is stored of it, as JSON."""
 
     @abstractmethod
-    def _encode(self, values: pa.Array) -> Any:
+    def _encode(self, values: pa.Array) -> npt.NDArray[Any]:
         """A new NumPy array, with a result for each value and each null."""
 
 
@@ -207,13 +208,14 @@ class Vocabulary(Encoder):
 
     def _known_ids(self, values: pa.Array, missing: int = 0) -> Integers:
         """With no regard to nulls."""
-        kind, *known = self._keys
+        kind, known, known_offsets = self._keys
         if is_bytes(kind):
             keys, strangers = Keys.of(values, kind), np.empty(0, np.int64)
         else:
             keys, strangers = Keys.of(values).as_integers(kind)
-        ids, *probes = keys.probes(self._slots)
-        key_table.find(ids, read_only(self._slots), *known, *probes, self._first_id, missing)
+        ids, tags, data, offsets = keys.probes(self._slots)
+        table = read_only(self._slots), known, known_offsets
+        key_table.find(ids, *table, tags, data, offsets, self._first_id, missing)
         ids[strangers] = missing
         return ids
 

@@ -127,7 +127,7 @@ def _values(leaf: pa.Array, field: Field) -> npt.NDArray[Any]:
     return np.where(leaf.is_null().to_numpy(zero_copy_only=False), field.null_value, values)
 
 
-def _encoded(leaf: pa.Array, encoder: Encoder, name: str) -> Any:
+def _encoded(leaf: pa.Array, encoder: Encoder, name: str) -> npt.NDArray[Any]:
     if not isinstance(leaf, pa.DictionaryArray):
         try:
             return encoder._encode(leaf)

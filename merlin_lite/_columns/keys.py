@@ -61,11 +61,13 @@ class Keys(NamedTuple):
         """One copy of them all. A `bytearray` grows in place, where a list would hold two."""
         data, offsets = bytearray(), bytearray(8 * is_bytes(kind))
         for keys in (cls.of(array, kind) for array in arrays):
-            if edges := len(keys.offsets):
-                offsets += (keys.offsets[1:] + (len(data) - keys.offsets[0])).data
-            data += keys.data[keys.offsets[0] : keys.offsets[-1]].data if edges else keys.data.data
-        buffers = np.frombuffer(data, np.uint8), np.frombuffer(offsets, np.int64)
-        return cls(kind, *map(read_only, buffers))
+            start, stop = 0, len(keys.data)
+            if len(keys.offsets):
+                start, stop = keys.offsets[[0, -1]]
+                offsets += (keys.offsets[1:] + (len(data) - start)).data
+            data += keys.data[start:stop].data
+        edges = read_only(np.frombuffer(offsets, np.int64))
+        return cls(kind, read_only(np.frombuffer(data, np.uint8)), edges)
 
     @property
     def size(self) -> int:

@@ -131,7 +131,7 @@ def _parse(data: Data, spec: Any, before: Encoders) -> Iterator[_Wanted]:
         yield _Wanted(leaves, how, old)
 
 
-def _old(names: list[str], how: Any, maker: type, before: Encoders) -> Encoder | None:
+def _old(names: list[str], how: Any, maker: type[Encoder], before: Encoders) -> Encoder | None:
     olds = [before[name] for name in names if name in before]
     if not olds or (isinstance(how, Encoder) and how._is_fitted):
         return None

@@ -45,7 +45,9 @@ def fit_spec(entries: Iterable[tuple[str, Any]], columns: Sequence[str]) -> dict
     """Columns in a list share an encoder. Those that match a pattern each get their own."""
     spec: dict[Any, Any] = {}
     for text, encoder in entries:
-        matches = [text] if text in columns else [c for c in columns if fnmatchcase(c, text)]
+        matches: list[Any] = (
+            [text] if text in columns else [c for c in columns if fnmatchcase(c, text)]
+        )
         for key in matches or [tuple(comma_separated(text))]:
             if key in spec:
                 raise click.UsageError(f"--fit names {key!r} twice.")

@@ -30,7 +30,7 @@ def validity(array: pa.Array) -> tuple[Bytes, int]:
     return read_only(np.frombuffer(bitmap, np.uint8)), array.offset
 
 
-def stored_numbers(array: pa.Array, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
+def stored_numbers(array: pa.Array, dtype: Any) -> npt.NDArray[Any]:
     """An array's buffer, with whatever lies under its nulls."""
     start = array.offset * np.dtype(dtype).itemsize if len(array) else 0
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), start)
