@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tests.support import ROOT
@@ -15,11 +16,12 @@ ROWS = 10_000
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 
 
-def samples(page, section=None):
+def samples(page, section=None, language="python"):
+    """Those marked `py` are not run with the rest, as they need a job or a cluster."""
     text = (ROOT / page).read_text()
     if section:
         text = text.split(f"\n## {section}\n")[1].split("\n## ")[0]
-    return re.findall(r"(?ms)^```python\n(.+?)^```", text)
+    return re.findall(rf"(?ms)^```{language}\n(.+?)^```", text)
 
 
 def run(code, names):
@@ -40,7 +42,7 @@ def write_inputs(text_columns=False):
     if text_columns:
         for name in "city", "device", "country", "day":
             table = table.append_column(name, pa.array(["NZ", "phone"] * (ROWS // 2)))
-    for name in "train", "valid":
+    for name in "logs", "train", "valid":
         Path(name).mkdir()
         pq.write_table(table, f"{name}/0.parquet")
 
@@ -51,3 +53,17 @@ def write_inputs(text_columns=False):
     Path("visits").mkdir()
     visit = json.dumps({"events": [{"type": "carts"}]})
     Path("visits/0.jsonl.gz").write_bytes(gzip.compress(visit.encode()))
+
+
+def write_movielens():
+    """A film's genres decide its ratings. Guessing their mean gives an RMSE of 1."""
+    rng, films = np.random.default_rng(0), np.arange(200)
+    users, rated = rng.integers(50, size=24_000), rng.choice(films, 24_000)
+    genres = np.where(films % 2, "Comedy|Drama", "Horror")
+    tables = {
+        "ratings": {"userId": users, "movieId": rated, "rating": 2.5 + 2 * (rated % 2)},
+        "movies": {"movieId": films, "genres": genres},
+    }
+    Path("ml-latest-small").mkdir()
+    for name, columns in tables.items():
+        pyarrow.csv.write_csv(pa.table(columns), f"ml-latest-small/{name}.csv")

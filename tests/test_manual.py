@@ -10,15 +10,16 @@ import torch
 import merlin_lite
 from merlin_lite import Dataset, Loader
 from merlin_lite.dataloader.loader_base import LoaderBase
-from tests.manual import PAGES, run, samples, write_inputs
+from tests.distributed.launching import Launch, torchrun
+from tests.manual import PAGES, run, samples, write_inputs, write_movielens
 from tests.support import ROOT
 
 # Those that need a server or a framework are run beside the other tests of it.
 ELSEWHERE = {"docs/api.md", "docs/frameworks.md", "docs/object-stores.md"}
-WITH_TEXT = {"docs/data-types.md", "docs/frames-and-filters.md"}
+TUTORIAL = "docs/tutorial.md"
 NEEDS = {
     "docs/exploring.md": "matplotlib",
-    "docs/preparing.md": "dask.dataframe",
+    "docs/frames.md": "dask.dataframe",
     "docs/recommenders.md": "polars",
     "docs/schema.md": "google.protobuf",
 }
@@ -39,8 +40,11 @@ def test_samples_run(page, tmp_path, monkeypatch):
     if page in NEEDS:
         pytest.importorskip(NEEDS[page])
     monkeypatch.chdir(tmp_path)
-    write_inputs(text_columns=page in WITH_TEXT)
-    names = {} if page == "README.md" else taken_for_granted()
+    if page == TUTORIAL:
+        write_movielens()
+    else:
+        write_inputs(text_columns=page == "docs/data-types.md")
+    names = {} if page in ("README.md", TUTORIAL) else taken_for_granted()
     given = dict(names)
     for code in samples(page):
         if "jax" not in code:
@@ -52,6 +56,22 @@ def test_samples_run(page, tmp_path, monkeypatch):
             loader = Loader(value, 4096) if isinstance(value, Dataset) else value
             with loader:
                 assert len(list(loader)) == len(loader) > 0
+
+
+@pytest.mark.slow
+def test_the_tutorial_s_job_learns_and_resumes_on_fewer_ranks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_movielens()
+    run("".join(samples(TUTORIAL)), {})
+    (script,) = samples(TUTORIAL, language="py")
+    (tmp_path / "train.py").write_text(script + "print(train.stats())")
+
+    # The last checkpoint comes after 20 steps of an epoch of 21,600 rows.
+    for ranks, rows in (2, 3 * 21_600 // 2), (1, 21_600 - 20 * 2 * 512):
+        with Launch(*torchrun(ranks), "train.py") as job:
+            output = job.finish()
+        assert f"'rows': {rows}," in output
+        assert float(re.search(r"RMSE (\d+\.\d\d)", output)[1]) < 0.5
 
 
 @pytest.mark.parametrize("code", samples("docs/api.md"), ids=lambda code: code.split("(")[0])
@@ -68,7 +88,7 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", [*PAGES, "CONTRIBUTING.md"])
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md", "CONTRIBUTING.md"])
 def test_links_lead_somewhere(page):
     broken, path = [], ROOT / page
     prose = re.sub(r"(?ms)^```.+?^```|`[^`\n]+`", "", path.read_text())

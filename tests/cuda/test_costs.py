@@ -131,7 +131,7 @@ def beside_decoding(folder, decoder, batch_size, transforms):
 )
 @pytest.mark.parametrize("batch_size", [300, 280], ids=["divides", "leaves rows over"])
 def test_what_a_window_costs(tmp_path, batch_size, decoder, transforms, launches):
-    """The figures in docs/devices.md."""
+    """Launches and waits, whatever the number of batches. docs/devices.md gives the usual."""
     write(tmp_path, rows=3 * ROWS)
     assert beside_decoding(tmp_path, decoder, batch_size, transforms) == (3 * launches, 3)
 
