@@ -15,9 +15,10 @@ def as_saved(dataset: Dataset, loaded: Data, saved: Sequence[Version]) -> Datase
     try:
         earlier: Dataset = dataset._replay(saved)
     except DataError as error:
+        numbers = " and ".join(f"version={version.number}" for version in saved)
         raise CheckpointError(
-            f"This state was saved on an earlier version of the table, which cannot be opened: "
-            f"{error}\nStart an epoch afresh with set_epoch()."
+            f"This state was saved on {numbers}, which cannot be opened with this dataset's "
+            f"arguments: {error}\nOpen that version, or start an epoch afresh with set_epoch()."
         ) from error
     earlier._replay = dataset._replay
     # Columns may have come and gone since.

@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from merlin_lite._epochs.checkpoint import load, save
+from merlin_lite._epochs.checkpoint import save
 from merlin_lite._epochs.passes import Pass
 from merlin_lite.dataloader.loader_base import LoaderBase
 from merlin_lite.plan.passes import Position
@@ -112,6 +112,7 @@ class _ExactResume:
         if not self._is_resuming:
             return
         self._is_resuming = False
+        self._go_back(trainer)
         loaders = {i: one for i, one in _loaders(trainer).items() if i in self._starts}
         # Workers have started from the wrong position.
         if has_workers := any(_wrapper(trainer, place) is not None for place in loaders):
@@ -120,12 +121,28 @@ class _ExactResume:
             if isinstance(start := self._starts[place], int):
                 loader._engine.progress.owner.restore(Position(start))
             else:
-                # Lightning has counted this loader's steps, so its tables must not change.
-                load(start, loader._engine.contents, loader._engine.settings)
                 loader.load_state_dict(start)
             self._recount(trainer, loader)
         if has_workers:
             iter(trainer.fit_loop._data_fetcher)
+
+    def _go_back(self, trainer: Any) -> None:
+        """To the saved versions of Delta and Iceberg tables, whose steps Lightning must count."""
+        loop = trainer.fit_loop
+        tables = {i: one for i, one in _loaders(trainer).items() if one._data.versions}
+        if not tables:
+            return
+        loop._combined_loader.reset()
+        for place, loader in tables.items():
+            if isinstance(start := self._starts.get(place), dict):
+                loader.load_state_dict(start)
+        # With these very loaders: train_dataloader() would make new ones.
+        source = loop._data_source
+        given, source.instance, loop._combined_loader = source.instance, loop._combined_loader, None
+        try:
+            loop.setup_data()
+        finally:
+            source.instance = given
 
     def _recount(self, trainer: Any, loader: LoaderBase) -> None:
         """With other ranks or batches, the rest of the epoch takes another number of steps."""

@@ -23,6 +23,7 @@ from merlin_lite._sources.identity import Data
 from merlin_lite._sources.opening import Opener
 from merlin_lite._sources.partitions import read_frames
 from merlin_lite._sources.schema_lookup import open_schema
+from merlin_lite._storage.paths import as_paths
 from merlin_lite.backends.devices import DECODERS, DeviceLike, parse_device
 from merlin_lite.io._merlin import MerlinDatasetMembers, MerlinKeywords
 from merlin_lite.io._replay import Replay, replayed
@@ -131,6 +132,8 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
         versions = (table.version,) if table and table.version else ()
         self._data = Data(kept, known, described, versions)
         if table and not table.is_chosen:
+            if as_paths(source):  # the working directory may change
+                arguments["source"] = table.location
             self._replay = Replay(lambda saved: Dataset(**arguments, version=cast(Any, saved[0])))
         self._partition_edges = merlin.partition_edges(self._data)
 

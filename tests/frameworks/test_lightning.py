@@ -5,6 +5,7 @@ import lightning
 import pytest
 import pytorch_lightning
 import torch
+from deltalake import write_deltalake
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
@@ -276,3 +277,20 @@ def test_batches_are_made_on_the_trainers_gpus(tmp_path):
     assert [rank["devices"] for rank in ranks] == [["cuda:2"], ["cuda:3"]]
     assert [rank["contexts"] for rank in ranks] == [[2], [3]]
     assert sorted(flat(rank["ids"] for rank in ranks)) == list(range(21))
+
+
+@pytest.mark.parametrize("rows", [5, 30])
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_table_resumes_on_the_version_that_was_saved(tmp_path, rows, workers):
+    def table():
+        loader = Loader(Dataset(tmp_path / "table"), 4, shuffle=True)
+        return DataLoader(loader, None, num_workers=workers) if workers else loader
+
+    write_deltalake(tmp_path / "table", numbered_table(ROWS))
+    saver = Saver(tmp_path, ["on_train_batch_end"])
+    whole = fit(saver, loader=table(), validate=True)
+    write_deltalake(tmp_path / "table", numbered_table(rows), mode="overwrite")
+    for path, steps in saver.saved[0], saver.saved[STEPS + 2]:
+        resumed = fit(loader=table(), validate=True, resume=path)
+        assert resumed.trained == whole.trained[steps:], path.name
+        assert len(resumed.evaluated) >= STEPS * (EPOCHS - steps // STEPS)

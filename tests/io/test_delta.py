@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import multiprocessing
 import pickle
 import sys
 from decimal import Decimal
@@ -55,6 +56,9 @@ def test_every_version_has_the_rows_that_deltalake_reads(history):
     assert (Dataset(held, version=0).num_rows, held.version()) == (100, 1)
     latest = Dataset(history, "parquet", version=dt.datetime.now(dt.UTC))
     assert scanned(latest) == scanned(Dataset(history.as_uri())) == rows_of(theirs(history))
+    assert Dataset(history, version="2999-01-01").num_rows == latest.num_rows
+    with pytest.raises(ValueError, match="as an integer"):
+        Dataset(history, version="3")
     with pytest.raises(DataError, match=r"deltalake cannot read.*version"):
         Dataset(history, version=99)
     with pytest.raises(TypeError, match="version= is for Delta and Iceberg"):
@@ -80,6 +84,23 @@ def test_partition_values_have_the_tables_types(tmp_path):
     table = pa.table({"id": [1, 2, 3], **keys})
     write(tmp_path, table, partition_by=list(keys))
     assert scanned(Dataset(tmp_path)) == rows_of(theirs(tmp_path)) == rows_of(table)
+
+
+def test_an_empty_partition_value_is_null_as_the_protocol_says(tmp_path):
+    write(tmp_path, pa.table({"id": [1, 2], "code": ["", "a"]}), partition_by="code")
+    assert {"code": ""} in [add["partitionValues"] for add in delta_log.logged(tmp_path, "add")]
+    assert [row["code"] for row in scanned(Dataset(tmp_path))] == [None, "a"]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_an_ordinary_error(tmp_path):
+    write(tmp_path, events(0, 3))
+    with (
+        multiprocessing.get_context("fork").Pool(1) as pool,
+        pytest.raises(DataError, match="spawn"),
+    ):
+        pool.apply_async(Dataset, [tmp_path]).get(60)
 
 
 def test_deletion_vectors(target, tmp_path):
@@ -241,7 +262,7 @@ def test_views_and_mixes_resume_on_their_own_versions(tmp_path):
     assert resumed(mixed(), state) == rest
 
 
-def test_a_checkpoint_resumes_on_its_own_version(tmp_path):
+def test_a_checkpoint_resumes_on_its_own_version(tmp_path, monkeypatch):
     options = {"filters": [("id", "!=", 3)], "dtypes": {"id": "int16"}}
     write(tmp_path, events(0, 40))
     state, rest = halfway(Dataset(tmp_path, **options))
@@ -250,7 +271,11 @@ def test_a_checkpoint_resumes_on_its_own_version(tmp_path):
     for source in tmp_path, DeltaTable(tmp_path):
         found = resumed(Dataset(source, **options), state)
         assert (found, list(found[0])) == (rest, list(rest[0]))
-    latest = Dataset(tmp_path, **options)
+    with pytest.raises(CheckpointError, match=r"version=0.*fill_null.*'n'"):
+        resumed(Dataset(tmp_path, fill_null={"n": 0}, **options), state)
+    with monkeypatch.context() as patch:
+        patch.chdir(tmp_path)
+        latest = Dataset(".", **options)
     latest.schema = latest.schema.excluding_by_name(["price"])
     assert "price" not in resumed(latest, state)[0]
     for unable in Dataset(tmp_path, version=1, **options), pickle.loads(pickle.dumps(latest)):

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import DataError, Dataset
+from merlin_lite import CheckpointError, DataError, Dataset
 from tests.io import lakes
 from tests.io.lakes import events, halfway, loaded, resumed, rows_of, scanned
 from tests.io.s3_server import KEY, SECRET
@@ -144,3 +144,14 @@ def test_a_checkpoint_resumes_on_its_own_snapshot_and_schema(table):
     table.delete("id < 20")
     assert resumed(Dataset(table.scan("id != 3")), state) == rest
     assert "cost" in rest[0]
+
+
+def test_a_branch_goes_back_and_a_tag_does_not(table):
+    table.append(events(0, 40))
+    table.manage_snapshots().create_branch(table.current_snapshot().snapshot_id, "work").commit()
+    state, rest = halfway(Dataset(table, version="work"))
+    table.append(events(40, 50), branch="work")
+    assert resumed(Dataset(table, version="work"), state) == rest
+    table.manage_snapshots().create_tag(table.refs()["work"].snapshot_id, "v2").commit()
+    with pytest.raises(CheckpointError, match="version="):
+        resumed(Dataset(table, version="v2"), state)

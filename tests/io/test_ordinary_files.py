@@ -201,6 +201,7 @@ def test_zones_after_a_space(save):
         (["[3, 0, 7]", "[]", "", "NULL", "[-1]"], [[3, 0, 7], [], None, None, [-1]]),
         (["[ 1.   2.5\n  nan]", "[1e-3,None]"], [[1, 2.5, None], [0.001, None]]),
         (["['a, b', 'c']", '["it\'s"]'], [["a, b", "c"], ["it's"]]),
+        (["['a', None]", "['None', nan]"], [["a", None], ["None", None]]),
         (["[deleted]", "[1]", "hello"], ["[deleted]", "[1]", "hello"]),
     ],
 )
@@ -219,6 +220,12 @@ def test_lists_without_brackets_need_their_separator(save, sep):
     assert load(path, lists={"x": sep})["x"] == [[3, 0, 7], [5], []]
     encode = {"x": Vocabulary([7, 5])}
     assert load(path, lists={"x": sep}, encode=encode)["x"] == [[0, 0, 1], [2], []]
+
+
+def test_a_separator_does_not_change_the_items_in_brackets(save):
+    path = save("k\tx\n1\t['a', None, 'None']\n2\t'b',None\n", "a.tsv")
+    found = stored(path, lists={"x": ","})["x"].to_pylist()
+    assert found == [["a", None, "None"], ["'b'", "None"]]
 
 
 def test_items_are_typed_like_cells(save):

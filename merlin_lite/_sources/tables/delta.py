@@ -45,9 +45,7 @@ def delta_snapshot(table: Any, version: Any, storage_options: Mapping[str, Any] 
     else:
         location, theirs = table.table_uri, table._storage_options
         storage_options = storage_options or for_fsspec(location, theirs)
-    wanted = version.number if isinstance(version, Version) else version
-    if not isinstance(wanted, datetime | str | None):
-        wanted = whole_number("version", wanted, least=0)
+    wanted = _parsed(version)
     with asking("deltalake", location, theirs):
         if isinstance(table, str) or wanted is not None:
             table = _load(location, wanted, theirs)
@@ -66,7 +64,21 @@ def delta_snapshot(table: Any, version: Any, storage_options: Mapping[str, Any] 
         )
 
 
-def _load(location: str, version: int | datetime | str | None, options: Any) -> Any:
+def _parsed(version: Any) -> int | datetime | None:
+    if isinstance(version, str):
+        try:
+            return datetime.fromisoformat(version)
+        except ValueError:
+            raise ValueError(
+                f"version={version!r} is not a time such as '2024-01-31T12:00Z'. Give a version's "
+                "number as an integer."
+            ) from None
+    if isinstance(version, Version):
+        return version.number
+    return version if isinstance(version, datetime | None) else whole_number("version", version, 0)
+
+
+def _load(location: str, version: int | datetime | None, options: Any) -> Any:
     try:
         from deltalake import DeltaTable
     except ImportError as error:

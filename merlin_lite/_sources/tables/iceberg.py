@@ -52,6 +52,7 @@ def iceberg_snapshot(
     if not isinstance(version, Version | str | None):
         version = whole_number("version", version)
     metadata = scan.table_metadata
+    is_branch = version in metadata.refs and metadata.refs[version].snapshot_ref_type == "branch"
     # A catalogue's own token must not pass for the store's.
     theirs = {k: v for k, v in scan.io.properties.items() if k.startswith(("s3.", "client."))}
     with asking("pyiceberg", metadata.location, theirs):
@@ -69,7 +70,7 @@ def iceberg_snapshot(
         return Snapshot(
             metadata.location,
             snapshot and Version(snapshot.snapshot_id, schema.schema_id),
-            scan.snapshot_id is not None,
+            scan.snapshot_id is not None and not is_branch,
             schema_to_pyarrow(schema),
             partial(_known_as, dict(_mapped_names(metadata.name_mapping() or ()))),
             list(map(LiveFile, paths, values, deleted)),

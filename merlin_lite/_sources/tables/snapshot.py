@@ -54,7 +54,10 @@ def asking(library: str, location: str, options: Mapping[str, Any] | None) -> It
         yield
     except (DataError, ImportError, MemoryError):
         raise
-    except Exception as error:
+    except BaseException as error:
+        # Rust's panics, as in a forked child, are no Exception, and would kill a pool's worker.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         url = Url.parse(location)
         reason = redact(str(error), url, options or {}) if url else str(error)
         raise DataError(f"{library} cannot read the table {shown(location)}: {reason}") from None
