@@ -28,7 +28,9 @@ Batch: TypeAlias = tuple[Features, torch.Tensor | Features | None]
 class Contents:
     repeats = 1  # passes over the data in each epoch
 
-    def __init__(self, data: Data, targets: Any, transforms: Chain, check_ids: bool) -> None:
+    def __init__(
+        self, data: Data, targets: Any, transforms: Chain, check_ids: bool, batch_size: int = 1
+    ) -> None:
         schema = data.schema
         if not len(schema):
             raise DataError("The dataset has no columns to load. Check columns= and the schema.")
@@ -59,7 +61,7 @@ class Contents:
         self._target_keys = [key for node in target_nodes for key in batch_keys(node)]
 
         self.source, self.rows = data.source, data.rows
-        self.recipe = Recipe(self.outputs)
+        self.recipe = Recipe(self.outputs, batch_size)
         self.plain = Recipe(self.recipe.loaded)
         self.fields = [node.field for node in self.recipe.loaded]
         # What decoding handles: by stored column, and by piece.

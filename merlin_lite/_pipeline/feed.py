@@ -141,7 +141,9 @@ class Feed:
     def _run_ahead(self, pass_: PassPlan, slabs: int) -> None:
         # Between epochs, people may change a frame or an embedding table in place.
         source, is_cached = self._resources.contents.source, self._setup.is_cached
-        if self._resources.tables or (isinstance(source, MemorySource) and not is_cached):
+        if self._resources.tables.are_borrowed or (
+            isinstance(source, MemorySource) and not is_cached
+        ):
             return
         if is_cached and source.changes_with_epoch:
             return

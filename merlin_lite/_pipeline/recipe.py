@@ -31,7 +31,8 @@ class _Use(NamedTuple):
 
 
 class Recipe:
-    def __init__(self, outputs: Sequence[Node]) -> None:
+    def __init__(self, outputs: Sequence[Node], batch_size: int = 1) -> None:
+        self._batch_size = batch_size
         self._outputs = list(map(_Use, outputs))
         # Each after its inputs.
         self._uses = list(dict.fromkeys(use for out in self._outputs for use in _needed(out)))
@@ -65,7 +66,8 @@ class Recipe:
         """What each piece's rows take on their way through, all steps together."""
         total = np.zeros_like(source.piece_rows)
         for use in self._uses:
-            total += use.node.piece_bytes(source)
+            sharing = 1 if use.node.batch_rows is None else self._batch_size
+            total += -(-use.node.piece_bytes(source) // sharing)
         return total
 
 

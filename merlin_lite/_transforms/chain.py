@@ -57,6 +57,16 @@ class Operator(Chain):
             )
         return nodes[name]
 
+    def _find_ids(self, nodes: Nodes, name: str) -> Node:
+        node = self._find(nodes, name)
+        layout = node.layout
+        if layout.dtype.kind not in "biu" or layout.depth + len(layout.item_shape) > 1:
+            raise DataError(
+                f"{self._title} takes integers or lists of them, but column {name!r} holds "
+                f"{layout.dtype} in the shape {node.column.shape.as_tuple}. Leave it out."
+            )
+        return node
+
     def _check_new(self, nodes: Nodes, name: str) -> None:
         if name in nodes:
             raise DataError(

@@ -117,6 +117,7 @@ class _Embedded(Node):
     def run(self, context: SlabContext, inputs: list[Gathered]) -> Gathered:
         (key,), backend = inputs, context.backend
         self.table._check_file()
+        context.tables.are_borrowed = True
         if self.table._on_disk and not isinstance(backend, HostBackend):
             found = self._look_up(context, HostBackend(), backend.fetch(key)).column
             rows = Spans.between(0, len(found.values))

@@ -63,11 +63,14 @@ class Negatives(Operator):
             raise ValueError(f"power must be a finite number, not {power!r}.")
         if counts is None and power not in (0, 1):
             raise ValueError(f"power={power} needs counts, such as encoders[{column!r}].counts.")
-        self._power = float(power)
-        self._shared, self._fixed = flag("shared", shared), flag("fixed", fixed)
+        self._power: float = float(power)
+        self._shared: bool = flag("shared", shared)
+        self._fixed: bool = flag("fixed", fixed)
 
     def _apply(self, nodes: Nodes) -> Nodes:
-        positives, *excluded = avoided = tuple(self._ids(nodes, name) for name in self._columns)
+        positives, *excluded = avoided = tuple(
+            self._find_ids(nodes, name) for name in self._columns
+        )
         for node in excluded:
             self._check_same_ids(positives, node)
         weights, log_probs = self._weights(positives)
@@ -88,16 +91,6 @@ class Negatives(Operator):
         for node in made:
             self._check_new(nodes, node.name)
         return nodes | {node.name: node for node in made}
-
-    def _ids(self, nodes: Nodes, name: str) -> Node:
-        node = self._find(nodes, name)
-        layout = node.layout
-        if layout.dtype.kind not in "iu" or layout.depth + len(layout.item_shape) > 1:
-            raise DataError(
-                f"Negatives takes integer ids or lists of them, but column {name!r} holds "
-                f"{layout.dtype} in the shape {node.column.shape.as_tuple}. Name another column."
-            )
-        return node
 
     def _weights(self, positives: Node) -> tuple[IdWeights, Table]:
         """What to draw from, and each id's log-probability. That of padding is 0."""

@@ -19,9 +19,6 @@ from merlin_lite.schema import ColumnSchema
 
 Nodes: TypeAlias = dict[str, "Node"]
 
-# Columns that have rows for each batch are weighed before its size is known, as if it were this.
-_ASSUMED_BATCH = 64
-
 
 class Tables:
     """What transforms keep on one device from pass to pass."""
@@ -29,9 +26,7 @@ class Tables:
     def __init__(self) -> None:
         self._arrays: dict[object, list[Array]] = {}
         self._lock = threading.Lock()
-
-    def __len__(self) -> int:
-        return len(self._arrays)
+        self.are_borrowed = False  # whether one is the user's own array, which may yet change
 
     def get(self, owner: object, load: Callable[[], list[Array]]) -> list[Array]:
         with self._lock:
@@ -121,11 +116,10 @@ class Node:
         return context.take([own.column], self.layout, rows, context.cuts, fit)
 
     def piece_rows(self, source: Source) -> Integers:
-        rows = source.piece_rows
-        return rows if self.batch_rows is None else -(-rows * self.batch_rows // _ASSUMED_BATCH)
+        return source.piece_rows * (self.batch_rows or 1)
 
     def piece_bytes(self, source: Source) -> Integers:
-        """At most what the result takes, for each piece's rows."""
+        """At most what the result takes, for each piece's rows, in batches of one."""
         if not self.layout.depth:
             return self.piece_rows(source) * self.layout.item_bytes
         origin = self.inputs[0]

@@ -38,7 +38,7 @@ class _ListOperator(Operator):
 
     def _cut_alike(self, nodes: Nodes, chosen: Collection[Node]) -> Nodes:
         """Truncate the other lists that are aligned with the chosen ones."""
-        partners = {node.alignment: node for node in chosen if node.alignment}
+        partners: dict[object, Node] = {node.alignment: node for node in chosen if node.alignment}
         others = [n for n in nodes.values() if n.alignment in partners and n not in chosen]
         for node in others:
             if isinstance(node, Fitted) and not node.layout.depth and not self._suits(node.fit):

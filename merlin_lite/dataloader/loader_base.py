@@ -129,6 +129,8 @@ class LoaderBase(MerlinLoaderMembers):
             targets=targets,
             transforms=as_chain(transforms),
             check_ids=flag("check_ids", check_ids),
+            # Ranks may be chosen later, but are rarely more than the lanes.
+            batch_size=settings.rank_batch_size(settings.lanes or 1),
         )
         self._has_transforms = bool(transforms)
         self.dataset, self._data = dataset, dataset._data.snapshot()

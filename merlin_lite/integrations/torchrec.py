@@ -13,7 +13,7 @@ from merlin_lite._arguments import column_names
 from merlin_lite._errors import DataError
 from merlin_lite._transforms.chain import Operator, as_chain
 from merlin_lite._transforms.key_major import key_major
-from merlin_lite._transforms.nodes import Node, Nodes
+from merlin_lite._transforms.nodes import Nodes
 from merlin_lite.dataloader.ops import Stack
 from merlin_lite.dataloader.torch import Loader
 from merlin_lite.io.dataset import Dataset
@@ -69,7 +69,7 @@ class _Packing(Operator):
         return [name for name in names if name in wanted] if wanted <= set(names) else names
 
     def _apply(self, nodes: Nodes) -> Nodes:
-        keys = [self._key(nodes, name) for name in self._sparse]
+        keys = [self._find_ids(nodes, name) for name in self._sparse]
         narrow = all(np.can_cast(key.layout.dtype, np.int32) for key in keys)
         dtype = np.dtype(np.int32 if narrow else np.int64)
         packed = {node.name: node for node in key_major("sparse", [k.cast(dtype) for k in keys])}
@@ -77,16 +77,6 @@ class _Packing(Operator):
             return packed
         dense = {name: self._find(nodes, name) for name in self._dense}
         return packed | Stack("dense", self._dense, np.float32)._apply(dense)
-
-    def _key(self, nodes: Nodes, name: str) -> Node:
-        node = self._find(nodes, name)
-        layout = node.layout
-        if layout.dtype.kind not in "biu" or layout.depth + len(layout.item_shape) > 1:
-            raise DataError(
-                f"sparse takes integers or lists of them, but column {name!r} holds "
-                f"{layout.dtype} in the shape {node.column.shape.as_tuple}. Leave it out."
-            )
-        return node
 
     def to_batch(self, features: dict[str, torch.Tensor], labels: torch.Tensor | None) -> Batch:
         lengths = features["sparse.lengths"]

@@ -59,7 +59,7 @@ def test_transforms_run_first_and_dense_and_labels_may_be_absent():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sparse": ["price"]}, "sparse takes integers"),
+        ({"sparse": ["price"]}, "takes integers or lists of them"),
         ({"sparse": ["itemz"]}, "TorchRecLoader names 'itemz'.*Did you mean 'items'"),
         ({"sparse": ["user"], "targets": ["label", "price"]}, "one tensor of labels"),
     ],

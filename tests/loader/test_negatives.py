@@ -179,11 +179,21 @@ def test_negatives_count_against_the_limit():
     assert loader.stats()["peak_bytes"] <= 8 * 2**20
 
 
+@pytest.mark.parametrize("batch_size", [4, 4000])
+def test_shared_negatives_count_once_for_each_batch(batch_size):
+    dataset = Dataset({"item": np.arange(8000)}, device="cpu", encode={"item": Hash(9)})
+    vectors = EmbeddingOperator(np.ones((9, 16)), "item_negatives")
+    transforms = [Negatives("item", 200, shared=True), vectors]
+    loader = Loader(dataset, batch_size, transforms=transforms, memory_limit="8MiB")
+    assert sum(len(features["item"]) for features, _ in loader) == 8000
+    assert loader.stats()["peak_bytes"] <= 8 * 2**20
+
+
 @pytest.mark.parametrize(
     ("make", "kind", "message"),
     [
         (lambda: Negatives("n"), DataError, "no range of ids to draw for column 'n'"),
-        (lambda: Negatives("x"), DataError, "takes integer ids"),
+        (lambda: Negatives("x"), DataError, "takes integers"),
         (lambda: Negatives("id", 0), ValueError, "count must be 1 or more"),
         (lambda: Negatives("id", power=0.75), ValueError, "needs counts"),
         (lambda: Negatives("id", counts=[1], power=math.nan), ValueError, "finite number"),
