@@ -1,14 +1,13 @@
 """Peak resident memory over a shuffled epoch with memory_limit="400MiB", in a fresh process.
 
-Each table is read as it is and ten times as long. The growth is all that follows the imports:
-footers, compiled kernels and the loader's buffers. "Counted" is the loader's own figure.
-The target for the growth is at most 500 MiB.
+Each table is read as it is and, but for wide_columns, ten times as long. The growth is all that
+follows the imports: footers, compiled kernels and the loader's buffers. Its target is at most
+500 MiB. "Counted" is the loader's own figure.
 """
 
 import argparse
 import gc
 from collections.abc import Iterator
-from itertools import product
 
 from benchmarks.command import Record, add_table_options, new_parser, outcome, report
 from benchmarks.isolation import MIB, ResidentMemory, in_fresh_process
@@ -54,7 +53,10 @@ def measure(job: Job) -> Record:
 
 
 def run(args: argparse.Namespace) -> Iterator[Record]:
-    for name, times in product(args.tables, args.times):
+    # An epoch of 20,000 columns takes minutes as it is.
+    usual = {name: [1] if name == "wide_columns" else [1, 10] for name in args.tables}
+    cases = [(name, times) for name in args.tables for times in args.times or usual[name]]
+    for name, times in cases:
         table = (TABLES | WIDE_TABLES)[name].write(args.data, args.scale)
         # A wide row takes 80 kB, so its window takes 78 MiB.
         batch_size, window = (128, 1_024) if name in WIDE_TABLES else (8_192, 131_072)
@@ -66,7 +68,7 @@ def run(args: argparse.Namespace) -> Iterator[Record]:
 def main() -> None:
     parser = new_parser(__doc__)
     add_table_options(parser, TABLES | WIDE_TABLES)
-    parser.add_argument("--times", nargs="+", type=int, default=[1, 10], help="lengths to try")
+    parser.add_argument("--times", nargs="+", type=int, help="lengths to try")
     args = parser.parse_args()
     report(run(args), FORMATS, args)
 
