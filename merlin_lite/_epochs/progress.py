@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from dataclasses import replace
 
 from merlin_lite._arguments import whole_number
 from merlin_lite._epochs.accelerate import refuse_if_called_by_accelerate
@@ -19,7 +18,7 @@ from merlin_lite._epochs.world import PROCESS_GROUP, environment_world, process_
 from merlin_lite._errors import CheckpointError
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.settings import Settings
-from merlin_lite._pipeline.shuffling import choose_shuffle, window_rows
+from merlin_lite._pipeline.shuffling import after_format_1, choose_shuffle, window_rows
 from merlin_lite.plan.global_steps import GlobalSchedule
 from merlin_lite.plan.order import Order
 from merlin_lite.plan.passes import Position, World
@@ -166,7 +165,7 @@ class Progress:
             )
         old = start.remaining and start.remaining.format_1
         if (shuffle := start.shuffle) is None:
-            settings = replace(settings, cache=False, sweeps=1) if old else settings
+            settings = after_format_1(contents, settings, world.size) if old else settings
             seed = self._seed(epoch) if seed is None else seed
             shuffle = choose_shuffle(contents, settings, seed, world.size)
         if old:

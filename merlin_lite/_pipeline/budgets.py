@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
+from merlin_lite._errors import CheckpointError
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.long_rows import LongRows
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite.plan.budget import (
     DEFAULT_WINDOW_ROWS,
+    MIB,
     MOST_GPU_SLAB_ROWS,
     Budget,
     Weights,
@@ -32,7 +34,9 @@ def pass_budget(contents: Contents, settings: Settings, pass_: PassPlan, is_cach
     size = min(pass_.batches.size, share)
     even = contents.weights, contents.gathered_weights
     if not (long_rows := contents.long_rows(limit)):
-        room = left_for_rows(limit, len(contents.fields), least_limit(*even, held, size))
+        needed = least_limit(*even, held, size)
+        _check_saved_window(pass_, limit, needed, held)
+        room = left_for_rows(limit, len(contents.fields), needed)
         return fit_budget(*even, room, held, size, lanes)
 
     weights = contents.weights.uneven(long_rows.decoded, lanes, 1)
@@ -42,6 +46,7 @@ def pass_budget(contents: Contents, settings: Settings, pass_: PassPlan, is_cach
     needed = least_limit(
         contents.weights if is_cached or is_view else weights, gathered, held, size
     )
+    _check_saved_window(pass_, limit, needed, held)
     if needed > limit:
         raise ValueError(
             f"Some rows in {contents.source.describe(long_rows.heaviest)} are far longer than "
@@ -59,6 +64,17 @@ def pass_budget(contents: Contents, settings: Settings, pass_: PassPlan, is_cach
         slab_rows=max(usual.slab_rows, tight.slab_rows),
         tight=tight,
     )
+
+
+def _check_saved_window(pass_: PassPlan, limit: int, needed: int, window: int) -> None:
+    """The usual advice, to lower `shuffle_window`, would not help."""
+    if pass_.start.shuffle and needed > limit and window > pass_.batches.size:
+        raise CheckpointError(
+            f"Epoch {pass_.start.epoch} was saved with a shuffle window of {window:,} rows, which "
+            f"it must keep, and memory_limit is only {limit / MIB:,.2f} MiB. Finish it with "
+            f'memory_limit="{-(-needed // MIB)}MiB" or more, or give its remaining rows up with '
+            f"set_epoch({pass_.start.epoch + 1})."
+        )
 
 
 def cached_budget(

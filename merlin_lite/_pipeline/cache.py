@@ -16,9 +16,6 @@ from merlin_lite.plan.schedule import share_edges
 from merlin_lite.plan.slabs import Step
 from merlin_lite.plan.spans import Integers, Spans, running_total
 
-# At a time, which bounds the arrays that shared lanes are planned in.
-_PLANNED_ROWS = 1 << 24
-
 
 @dataclass(frozen=True)
 class Cache:
@@ -60,8 +57,7 @@ def rows_to_cache(pass_: PassPlan) -> Spans:
     edges = share_edges(pass_.order.rows, world)
     own = Spans.between(*edges[pass_.rank : pass_.rank + 2])
     if shuffle := pass_.order.shuffle:
-        parts = (part for load in loads for part in load.split(_PLANNED_ROWS))
-        own = Spans.chain([cast(Shuffled, part).stretches for part in parts]).sorted()
+        own = Spans.chain([cast(Shuffled, load).stretches for load in loads]).sorted()
         if shuffle.world is None or (shuffle.world == world and len(loads) == 1):
             return own
     needed = Spans.chain([load.rows for load in loads]).sorted()

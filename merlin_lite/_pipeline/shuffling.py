@@ -1,5 +1,7 @@
 """Choosing a shuffle's window and lanes. With the seed and the epoch, they decide its order."""
 
+from dataclasses import replace
+
 from merlin_lite._pipeline.contents import Contents
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._sources.memory import MemorySource
@@ -28,6 +30,21 @@ def window_rows(contents: Contents, settings: Settings, world: int) -> int:
     share = -(-share // settings.sweeps)
     if settings.lanes:
         return job_window(share, weights.on_average(share), limit)
-    rest = least_limit(weights, contents.gathered_weights, 1, settings.rank_batch_size(world))
-    room = 0 if contents.long_rows(limit) else min(limit // WINDOWS_PER_LIMIT, (limit - rest) // 2)
-    return min(share, default_window(weights, share, room))
+    room = min(limit // WINDOWS_PER_LIMIT, _spare_bytes(contents, settings, world) // 2)
+    return min(share, default_window(weights, share, 0 if contents.long_rows(limit) else room))
+
+
+def after_format_1(contents: Contents, settings: Settings, world: int) -> Settings:
+    """For the rest of such an epoch. It is read with no cache, so its window has to fit."""
+    settings = replace(settings, sweeps=1)
+    if not settings.cache:
+        return settings
+    fitting = contents.weights.rows_in(max(0, _spare_bytes(contents, settings, world)) // 2)
+    window = min(window_rows(contents, settings, world), fitting)
+    return replace(settings, cache=False, window=window)
+
+
+def _spare_bytes(contents: Contents, settings: Settings, world: int) -> int:
+    """What the limit leaves beside the least that batches need."""
+    size = settings.rank_batch_size(world)
+    return settings.memory_limit - least_limit(contents.weights, contents.gathered_weights, 1, size)

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from merlin_lite.plan.schedule import Batches, Leg
 from merlin_lite.plan.spans import Integers, running_total
+
+# Steps times lanes. With small batches, a whole window's runs would outweigh its rows.
+_BLOCK_RUNS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -72,9 +76,18 @@ class GlobalSchedule:
     def leg(self, steps: int) -> Leg:
         return Leg(1, *[self.steps.rows_before(steps)] * 2)
 
-    def runs(self, rank: int, start: int, stop: int) -> tuple[Integers, Integers]:
-        """What a rank takes of `start:stop` where lanes are shared: the first position and the
-        length of a run, which may be empty, for each step and lane."""
+    def blocks(self, start: int, stop: int) -> list[range]:
+        """These positions, cut between steps into parts whose `runs` take little memory."""
+        origin, steps = self.positions.start, self.steps
+        size = steps.size * max(1, _BLOCK_RUNS // self.lanes)
+        first = start + size - (start - origin) % size
+        cuts = range(first, min(stop, origin + steps.rows_before(steps.full)), size)
+        return [range(*pair) for pair in pairwise([start, *cuts, stop])]
+
+    def runs(self, rank: int, block: range) -> tuple[Integers, Integers]:
+        """What a rank takes of a block where lanes are shared: the first position and the length
+        of each run within a lane, step after step."""
+        start, stop = block.start, block.stop
         edges, lanes = self._step_edges(start, stop)[:, None], self.lanes
         firsts = edges[:-1] + (self._line - edges[:-1]) % lanes  # (steps, lanes)
         counts = -((firsts - edges[1:]) // lanes)
@@ -84,7 +97,7 @@ class GlobalSchedule:
         low, high = (np.clip(cut, 0, counts) for cut in cuts)
         low = np.maximum(low, -((firsts - start) // lanes))
         high = np.minimum(high, -((firsts - stop) // lanes))
-        return (firsts + low * lanes).ravel(), (high - low).ravel()
+        return (firsts + low * lanes)[high > low], (high - low)[high > low]
 
     @property
     def _shortest(self) -> int:

@@ -4,7 +4,7 @@ A rank's whole share starts as one load for each sweep, and is then split to fit
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from merlin_lite.plan.gather import GatherPlan, Lanes
+from merlin_lite.plan.global_steps import GlobalSchedule
 from merlin_lite.plan.shuffle import Deal
 from merlin_lite.plan.spans import Integers, Spans, running_total
 from merlin_lite.plan.sweeps import Sweep
@@ -144,39 +145,58 @@ class OwnLanes(Shuffled):
 class SharedLanes(Shuffled):
     """A rank's part of `positions`, where ranks share lanes."""
 
-    # That part as runs within a lane, step after step: the first position and length of each.
-    runs_in: Callable[[range], tuple[Integers, Integers]]
-    usual_lanes: int
+    schedule: GlobalSchedule
+    rank: int
+    origin: int  # the sweep's first position in the schedule
 
     @property
     def count(self) -> int:
-        return self._places.total
+        return int(self._survey[0][-1])
 
-    @cached_property
+    @property
     def own_lanes(self) -> Integers:
-        return np.unique(self._places.starts // len(self._read))
+        return self._survey[1]
 
     def lanes(self, wanted: range) -> Lanes:
-        runs = self._places.cut(wanted.start, wanted.stop)
+        edges = self._survey[0]
+        low = edges.searchsorted(wanted.start, side="right") - 1
+        blocks = self._blocks[low : edges.searchsorted(wanted.stop)]
+        runs = Spans.chain(list(map(self._places, blocks)))
+        runs = runs.cut(wanted.start - edges[low], wanted.stop - edges[low])
         lane, first = np.divmod(runs.starts, len(self._read))
         return self._wanting(
             self.own_lanes.searchsorted(lane), first, runs.lengths, runs.edges[:-1], 1
         )
 
     @cached_property
-    def _places(self) -> Spans:
+    def _blocks(self) -> list[range]:
+        return self.schedule.blocks(
+            self.origin + self.positions.start, self.origin + self.positions.stop
+        )
+
+    @cached_property
+    def _survey(self) -> tuple[Integers, Integers]:
+        """Where each block's rows are among those delivered, and the lanes that they come from."""
+        counts, is_used = [], np.zeros(self.deal.lanes, np.bool_)
+        for block in self._blocks:
+            firsts, lengths = self.schedule.runs(self.rank, block)
+            counts.append(lengths.sum())
+            is_used[(firsts - self.origin) % self.deal.lanes] = True
+        return running_total(counts), np.flatnonzero(is_used)
+
+    def _places(self, block: range) -> Spans:
         """As `lane * len(_read) + row`. A step's earlier rounds come first, as loads end there."""
-        firsts, lengths = self.runs_in(self.positions)
-        row, lane = np.divmod(firsts, self.deal.lanes)
+        firsts, lengths = self.schedule.runs(self.rank, block)
+        row, lane = np.divmod(firsts - self.origin, self.deal.lanes)
         read, window = self._read, self.deal.window
-        runs, run = Spans(row - read.start, lengths), np.flatnonzero(lengths > 0)
+        runs = Spans(row - read.start, lengths)
         cut, rounds = runs.split(np.arange(0, len(read) + 1, window))
-        lane = lane[run[runs.edges.searchsorted(cut.edges[:-1], side="right") - 1]]
+        lane = lane[runs.edges.searchsorted(cut.edges[:-1], side="right") - 1]
         order = np.argsort(rounds, kind="stable")
         return Spans((lane * len(read) + cut.starts)[order], cut.lengths[order])
 
     def _most_lanes(self) -> int:
-        return self.usual_lanes
+        return self.schedule.lanes_per_rank
 
 
 Load = InOrder | Shuffled

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -57,14 +57,9 @@ class Order:
         if not schedule.is_shared:
             own = positions[(rank - positions.start) % schedule.world :: schedule.world]
             yield from (OwnLanes(deal, part) for deal, part, _ in self._by_sweep(own))
-            return
-
-        def runs_in(origin: int, part: range) -> tuple[Integers, Integers]:
-            firsts, lengths = schedule.runs(rank, origin + part.start, origin + part.stop)
-            return firsts - origin, lengths
-
-        for deal, part, origin in self._by_sweep(positions):
-            yield SharedLanes(deal, part, partial(runs_in, origin), schedule.lanes_per_rank)
+        else:
+            for deal, part, origin in self._by_sweep(positions):
+                yield SharedLanes(deal, part, schedule, rank, origin)
 
     def _in_order(self, positions: Spans) -> Iterator[Load]:
         positions, numbers = positions.split(self._edges)

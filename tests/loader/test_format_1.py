@@ -72,6 +72,19 @@ def test_a_state_that_torchs_distributed_checkpoint_stored(tmp_path):
     assert sorted(flat(batch_ids(loader))) == rows_left(case)
 
 
+@pytest.mark.parametrize("window", [None, "all"])
+def test_a_cached_epoch_whose_window_is_beyond_the_memory_limit(window):
+    dataset = Dataset({"id": np.arange(200_000)}, device="cpu")
+    loader = Loader(dataset, 1000, True, cache=True, shuffle_window=window, memory_limit="1MiB")
+    order = {"seed": 0, "window": 200_000, "world": 1, "share_seed": 0}
+    state = loader.state_dict() | {"version": 1, "order": order, "remaining": [[3000, 200_000]]}
+    state["fingerprint"] = state["fingerprint"][0]
+    state["checksum"] = _checksum({key: state[key] for key in state if key != "checksum"})
+    loader.load_state_dict(state)
+    ids = flat(features["id"].tolist() for features, _ in loader)
+    assert len(ids) == len(set(ids)) == 197_000
+
+
 def long_order(cache):
     """Of the second of two ranks. Parts of windows are given in their order."""
     rows, seed = 1_500_001, 2**40

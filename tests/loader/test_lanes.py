@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -56,6 +57,38 @@ def test_and_from_any_source_on_any_device(target, tmp_path, cache):
 def test_the_world_need_not_divide_the_step_nor_the_last_step_be_long(folder, size):
     options = FIXED | {"global_batch_size": size, "sweeps": 2}
     assert steps_of(job(Dataset(folder), 4, **options)) == expected_steps(size, sweeps=2)
+
+
+@pytest.mark.parametrize("window", [640, "all"])
+def test_shared_lanes_are_planned_in_blocks_that_have_no_say(folder, monkeypatch, window):
+    options = FIXED | {"global_batch_size": 100, "shuffle_window": window, "sweeps": 2}
+    whole = list(map(batch_ids, job(Dataset(folder), 3, **options)))
+    monkeypatch.setattr("merlin_lite.plan.global_steps._BLOCK_RUNS", 128)
+    assert list(map(batch_ids, job(Dataset(folder), 3, **options))) == whole
+
+
+def test_shared_lanes_and_small_batches_stay_within_the_memory_limit():
+    dataset = Dataset({"id": np.arange(1_000_000)}, device="cpu")
+    options = {"shuffle": True, "lanes": 256, "global_size": 3, "global_rank": 0}
+    Loader(dataset, 8192, **options).peek()  # which compiles the kernels
+    with Loader(dataset, 32, memory_limit="64MiB", **options) as loader:
+        tracemalloc.start()
+        try:
+            next(loader)
+            assert tracemalloc.get_traced_memory()[1] < 64 << 20
+        finally:
+            tracemalloc.stop()
+
+
+def test_a_saved_window_that_no_longer_fits_says_what_to_do(log):
+    saver = Loader(log, 100, shuffle=True, shuffle_window="all")
+    next(saver)
+    options = {"shuffle": True, "shuffle_window": 1000, "memory_limit": "1MiB"}
+    (loader,) = job(log, 1, saver.state_dict(), batch_size=100, **options)
+    with pytest.raises(CheckpointError, match=r'window of 400,000 rows.*"4MiB".*set_epoch\(1\)'):
+        next(loader)
+    loader.set_epoch(1)
+    assert len(next(loader)[0]["id"]) == 100
 
 
 def test_a_batch_size_for_each_rank_will_do(folder):
