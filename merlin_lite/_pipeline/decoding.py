@@ -45,6 +45,8 @@ class Decoding:
         contents, backend = self._resources.contents, self._resources.backend
         options = replace(self._options, epoch=sweep.epoch)
         if sweep.selection is None:
+            # A GPU would be sent all spans with every slab.
+            options = replace(options, allows_gaps=not backend.gathers_together)
             return contents.source.reader(contents.fields, backend, options)
         return SelectedReader(contents.source, sweep.selection, contents.fields, backend, options)
 

@@ -46,6 +46,7 @@ class ReadOptions:
     cursor_bytes: int = -1
     epoch: int = 0
     decoder_bytes: int = 0  # for all the tasks that decode at one time
+    allows_gaps: bool = False  # whether the caller takes addresses in thousands of spans cheaply
 
     def chunk_rows(self, piece_rows: Integers) -> Integers:
         """How many of each piece's average rows make a chunk."""

@@ -90,6 +90,13 @@ class BitSelection:
         found = [self._in_piece(piece, start, stop) for piece in pieces]
         return found[0] if len(found) == 1 else np.concatenate([np.empty(0, np.int64), *found])
 
+    def gaps_in(self, start: int, count: int) -> Integers:
+        """Which of so many rows are not kept, counted from `start`. They lie in a thinned piece."""
+        piece = int(self._edges.searchsorted(start, side="right")) - 1
+        byte, bit = divmod(start - int(self._edges[piece]), 8)
+        bits = self._blocks[self._first_block[piece] :].reshape(-1)[byte:][: count // 8 + 2]
+        return np.flatnonzero(np.unpackbits(~bits, count=bit + count)[bit:].view(np.bool_))
+
     def _thinned(self, pieces: Integers) -> tuple[Mask, Integers]:
         """Which of the pieces have bits, and the first block of each of those."""
         first = self._first_block[pieces]

@@ -72,6 +72,24 @@ def test_only_kept_rows_can_be_at_fault(target, tmp_path, bad, options, message)
             list(Loader(target.dataset(path, filters=[("id", "!=", other)], **options), 64))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"memory_limit": "256KiB"}, {"shuffle": True}, {"shuffle": True, "sweeps": 2}],
+    ids=str,
+)
+@pytest.mark.parametrize("worst", [1, 300])
+def test_few_gaps_are_stepped_over(tmp_path, options, worst):
+    rows, gone = np.arange(12_000), [0, 1, 7, 8, 2999, 3000, *range(4001, 9000, 97), 11_999]
+    gone += range(9500, 10_500)  # too many, beside chunks that have few
+    items = [[i] * (i % 3) for i in rows.tolist()]
+    path = write(tmp_path, len(rows), items=items, x=np.where(rows == 4098, worst, 1))
+    dataset = Dataset(path, filters=[("id", "not in", gone)], dtypes={"x": "int8"}, device="cpu")
+    read = read_columns(Loader(dataset, 500, **options))
+    found = list(zip(read["id"], read["items"], strict=True))
+    expected = [(i, items[i]) for i in np.delete(rows, gone).tolist()]
+    assert (sorted(found) if "shuffle" in options else found) == expected
+
+
 def test_memory_follows_the_kept_rows(tmp_path):
     rows = 2_000_000
     table = pa.table({"id": np.arange(rows), "lot": np.arange(rows) % 100})

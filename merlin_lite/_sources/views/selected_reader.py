@@ -1,6 +1,7 @@
 """Reading the kept rows of a source with the source's own decoders."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -21,15 +22,18 @@ from merlin_lite._sources.views.runs import ROW_MASK, by_chunk, runs_of
 from merlin_lite.backends.layout import WHOLE, Column, Crop, Picks, Take
 from merlin_lite.backends.protocol import Backend
 from merlin_lite.plan.gather import ROW_BITS
-from merlin_lite.plan.selection import Selection
+from merlin_lite.plan.selection import BitSelection, Selection
 from merlin_lite.plan.spans import Integers, Spans, running_total
 
 _LEAST_SCAN_ROWS = 1024
 _MOST_FAULTS = 8
+# With no more than one gap in so many rows, stepping over them costs less than a copy.
+_LEAST_ROWS_PER_GAP = 48
 
 
 class SelectedReader:
-    """Takes spans of positions. Each chunk is cut down to its kept rows as soon as it is decoded.
+    """Takes spans of positions. Each chunk is cut down to its kept rows as soon as it is decoded,
+    unless it keeps nearly all.
 
     `options` describe `source`, with all of its rows. Lists are cut by `trim` in the same copy.
     """
@@ -44,11 +48,12 @@ class SelectedReader:
         trim: Trim | None = None,
     ) -> None:
         self.faults: list[None] = []  # one for each chunk that had one
-        self._reader = source.reader(fields, backend, options)
+        self._reader = source.reader(fields, backend, replace(options, allows_gaps=False))
         self._selection, self._groups = selection, [fields[group] for group in options.groups]
         self._edges = running_total(source.piece_rows)
         self._kept_edges = selection.count_before(self._edges)
         self._is_whole = (np.diff(self._kept_edges) == source.piece_rows) & (trim is None)
+        self._allows_gaps = options.allows_gaps and not trim and isinstance(selection, BitSelection)
         self._compaction = partial(_Compaction, source, self._edges, selection, trim, backend)
 
     def read(self, spans: Spans, submit: Submit) -> Chunks:
@@ -72,12 +77,16 @@ class SelectedReader:
         runs = by_chunk(places)
         places &= ROW_MASK
         finishers: list[Callable[[Task[Chunk], Sequence[Field]], Chunk]] = []
+        gaps = rows.lengths - counts
         for number, own in enumerate(runs.values()):
+            own_rows = Spans(rows.starts[own], rows.lengths[own])
             if is_whole[own].all():
                 finishers.append(_unchanged)
+            elif self._allows_gaps and gaps[own].sum() * _LEAST_ROWS_PER_GAP <= own_rows.total:
+                finishers.append(self._compaction(own_rows, places[own]).in_place)
             else:
-                own_rows = Spans(rows.starts[own], rows.lengths[own])
                 finishers.append(self._compaction(own_rows, places[own]))
+                gaps[own] = 0
                 places[own] = running_total(counts[own])[:-1]
             places[own] += number << ROW_BITS
         tasks = [
@@ -87,7 +96,18 @@ class SelectedReader:
             ]
             for fields, chunks in zip(self._groups, decoded, strict=True)
         ]
-        return Spans(places, counts), tasks
+        return self._around(gaps, rows, Spans(places, counts + gaps)), tasks
+
+    def _around(self, gaps: Integers, rows: Spans, addresses: Spans) -> Spans:
+        """The addresses of the kept rows alone, where runs of `rows` still have so many `gaps`."""
+        selection, edges = cast(BitSelection, self._selection), addresses.edges
+        found = [
+            edges[run] + selection.gaps_in(int(rows.starts[run]), int(rows.lengths[run]))
+            for run in np.flatnonzero(gaps).tolist()
+        ]
+        stops = np.concatenate([*found, edges[-1:]])
+        starts = np.append(0, stops[:-1] + 1)
+        return addresses.at(Spans(starts, stops - starts))
 
     def _covering(self, spans: Spans) -> Spans:
         """Rows that hold these positions. Where spans go on from each other, so do these."""
@@ -170,15 +190,35 @@ class _Compaction:
             takes.append(Take([column], field.layout, picks, [0, count]))
         return [gathered.column for gathered in self._backend.take(takes)]
 
+    def in_place(self, decoded: Task[Chunk], fields: Sequence[Field]) -> Chunk:
+        """Copies nothing. Only after a fault must the kept rows be put where they would lie."""
+        if not isinstance(cast(object, decoded.result[0]), _Fault):
+            return decoded.result
+        columns, places = self(decoded, fields), self._kept_places()
+        rows = np.zeros(places.max() + 1, np.int64)
+        rows[places] = np.arange(len(places))
+        picks, count = self._as_picks(rows)
+        takes = [
+            Take([column], field.layout, picks, [0, count])
+            for field, column in zip(fields, columns, strict=True)
+        ]
+        return [gathered.column for gathered in self._backend.take(takes)]
+
+    def _kept_places(self) -> Integers:
+        kept = [self._selection.rows_in(start, stop) for start, stop in self._rows]
+        for rows, shift in zip(kept, self._places - self._rows.starts, strict=True):
+            rows += shift
+        return kept[0] if len(kept) == 1 else np.concatenate(kept)
+
     def _picks(self, stride: int) -> tuple[Picks, int]:
         if stride not in self._picked:
-            kept = [self._selection.rows_in(start, stop) for start, stop in self._rows]
-            for rows, shift in zip(kept, self._places - self._rows.starts, strict=True):
-                rows += shift
-            places = kept[0] if len(kept) == 1 else np.concatenate(kept)
-            (ids,) = self._backend.keep([places if stride == 1 else places * stride])
-            self._picked[stride] = self._backend.look_up(ids, ROW_MASK, None), len(places)
+            places = self._kept_places()
+            self._picked[stride] = self._as_picks(places if stride == 1 else places * stride)
         return self._picked[stride]
+
+    def _as_picks(self, rows: Integers) -> tuple[Picks, int]:
+        (ids,) = self._backend.keep([rows])
+        return self._backend.look_up(ids, ROW_MASK, None), len(rows)
 
     def _scan(self, fields: Sequence[Field]) -> Chunk:
         """Reads the rows again with Arrow, and drops the others before anything is checked."""

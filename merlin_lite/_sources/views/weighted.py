@@ -127,7 +127,9 @@ class _WeightedReader:
         self._stored_counts = [sum(field in stored for field in own) for own in self._groups]
         edges = np.unique(running_total(self._stored_counts)).tolist()
         groups = list(map(slice, edges, edges[1:]))
-        self._reader = base.reader(stored, backend, replace(options, groups=groups))
+        self._reader = base.reader(
+            stored, backend, replace(options, groups=groups, allows_gaps=False)
+        )
 
     def read(self, spans: Spans, submit: Submit) -> Chunks:
         addresses, decoded = self._reader.read(spans, submit)
