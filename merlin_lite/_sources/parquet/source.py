@@ -37,7 +37,9 @@ from merlin_lite._sources.small_pieces import MANY_PIECES, Joining, with_small_p
 from merlin_lite._sources.source import Bounds, blaming, digest_of
 from merlin_lite._storage.files import File, LocalFile
 from merlin_lite._storage.paths import Found
+from merlin_lite.backends.host.memory import trim_heap
 from merlin_lite.backends.protocol import Backend
+from merlin_lite.plan.budget import MANY_COLUMNS
 from merlin_lite.plan.spans import Integers, Spans
 
 # For reading footers.
@@ -231,8 +233,8 @@ def _summaries(files: Sequence[File], is_remote: bool, rename: Rename) -> list[S
     summarised = map_all(
         lambda own: [summarise(file, shared, rename) for file in own], shares, threads
     )
-    # Large footers leave much memory with malloc, where neither Python nor Arrow would reuse it.
-    pa.system_memory_pool().release_unused()
+    if any(len(schema.leaves) > MANY_COLUMNS for schema in shared.values()):
+        trim_heap()  # of parsed footers, whose memory neither Python nor Arrow would reuse
     return list(chain.from_iterable(summarised))
 
 

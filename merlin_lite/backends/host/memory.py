@@ -1,5 +1,6 @@
 """Host arrays, and the addresses by which kernels know them."""
 
+import ctypes
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -30,3 +31,9 @@ def copied(array: npt.NDArray[Any], dtype: npt.DTypeLike | None = None) -> npt.N
 
 def addresses(arrays: Iterable[npt.NDArray[Any]]) -> Integers:
     return np.array([array.ctypes.data for array in arrays], dtype=np.int64)
+
+
+def trim_heap() -> None:
+    """Give the system what malloc holds unused, where that is glibc's."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
