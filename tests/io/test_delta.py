@@ -151,6 +151,18 @@ def test_column_mapping(target, tmp_path, mode):
     assert scanned(Dataset(tmp_path, version=0)) == rows_of(events(0, 40))
 
 
+def test_ranks_share_no_counts_between_versions_with_the_same_files(tmp_path):
+    def add_again(fields):
+        notes = {"delta.columnMapping.id": 99, "delta.columnMapping.physicalName": "new"}
+        fields[2]["metadata"] = notes
+
+    write(tmp_path, events(0, 4), configuration={"delta.columnMapping.mode": "name"})
+    lakes.change_fields(tmp_path, add_again)
+    old, same, new = (Dataset(tmp_path, version=n)._data.source for n in (0, 0, 1))
+    assert (old.schema, old.fingerprint()) == (new.schema, new.fingerprint())
+    assert old.stamp() == same.stamp() != new.stamp()
+
+
 def test_renamed_columns_and_deleted_rows_keep_the_page_decoder(tmp_path, monkeypatch):
     mapped(tmp_path / "renamed", "name")
     write(tmp_path / "thinned", events(0, 40), **VECTORS)

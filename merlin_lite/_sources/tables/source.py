@@ -43,9 +43,13 @@ class TableSource(ParquetSource):
     """All rows of the live files. Decoders find a column by its place, so a new name is free."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._snapshot, self._version = snapshot, snapshot.version
         super().__init__(_find(snapshot), None, partial(in_table, snapshot))
         del self._snapshot  # it is large, and may hold credentials
+
+    def stamp(self) -> str | None:
+        """The same files give other values once a column has been dropped and added again."""
+        return (stamp := super().stamp()) and stamp + ascii(self._version)
 
     def files_lacking(self, leaf: Leaf) -> list[int]:
         """In rows from before it was added, a column is null like any other."""
