@@ -133,6 +133,7 @@ class _ExactResume:
         if not tables:
             return
         loop._combined_loader.reset()
+        loop._load_combined_loader_states()  # or it would do so after it has counted
         for place, loader in tables.items():
             if isinstance(start := self._starts.get(place), dict):
                 loader.load_state_dict(start)

@@ -294,3 +294,20 @@ def test_a_table_resumes_on_the_version_that_was_saved(tmp_path, rows, workers):
         resumed = fit(loader=table(), validate=True, resume=path)
         assert resumed.trained == whole.trained[steps:], path.name
         assert len(resumed.evaluated) >= STEPS * (EPOCHS - steps // STEPS)
+
+
+def test_steps_that_were_estimated_on_a_smaller_version_cut_no_epoch_short(tmp_path):
+    class Estimating(Task):
+        def train_dataloader(self):
+            return Loader(Dataset(tmp_path / "table"), 4, shuffle=True)
+
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches
+            return super().configure_optimizers()
+
+    write_deltalake(tmp_path / "table", numbered_table(ROWS))
+    saver, whole, resumed = Saver(tmp_path, ["on_train_batch_end"]), Estimating(), Estimating()
+    new_trainer([saver], max_epochs=2).fit(whole)
+    write_deltalake(tmp_path / "table", numbered_table(5), mode="overwrite")
+    new_trainer(max_epochs=2).fit(resumed, ckpt_path=saver.saved[STEPS - 1][0])
+    assert resumed.trained == whole.trained[STEPS:]
