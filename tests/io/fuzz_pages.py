@@ -137,7 +137,7 @@ def read(rng, group, descriptor, whole):
         for i, rows in enumerate(map(range, edges, edges[1:])):
             if i == 1 and rng.random() < 0.3:
                 continue
-            job = requests.Job(group.file, descriptor, 0, len(rows), group.rows)
+            job = requests.Job(group.fetcher, descriptor, 0, len(rows), group.rows)
             (column,) = reader.read(rows, job)
             if column is None:
                 return False

@@ -201,6 +201,16 @@ def test_lanes_fetch_and_decompress_each_page_about_once(tmp_path, upload, fetch
     assert not room or len(fetched) <= 4 * 5  # for each lane: two indexes, two columns and a rest
 
 
+def test_without_an_index_lanes_share_the_bytes_before_them(tmp_path, upload, fetched):
+    path, table = written(tmp_path, write_page_index=False, data_page_version="1.0")
+    pages, memos = Pages(upload(path), table), [Memo() for _ in range(4)]
+    fetched.clear()
+    for lane in 3, 1, 2, 0:
+        memos[lane].room = 1 << 30
+        pages.read(lane * ROWS // 4, lane * ROWS // 4 + 500, memos[lane])
+    assert sum(fetched) < 1.1 * path.stat().st_size
+
+
 def test_lanes_share_a_dictionary(tmp_path, monkeypatch):
     table = pa.table({"x": ["b", "a", "c"] * 500})
     pq.write_table(table, tmp_path / "a.parquet")

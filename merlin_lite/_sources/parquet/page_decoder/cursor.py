@@ -32,9 +32,10 @@ class PageCursor(Columns):
         self._most_bytes = most_bytes
 
     def held(self) -> dict[Hashable, int]:
-        arrays = [*self.fetched.values(), *self._converted.values(), self.records]
+        arrays = [*self._converted.values(), self.records]
         own = sum([array.nbytes for array in arrays] + self.records["page"]["size"].tolist())
-        return {self: own, self.group: self.group.dictionaries.nbytes}
+        stretches: dict[Hashable, int] = {id(one): one.data.nbytes for one in self.fetched.values()}
+        return stretches | {self: own, self.group: self.group.dictionaries.nbytes}
 
     def read(self, rows: range, job: Job) -> list[Column | None]:
         """For each of the group's fields. No row may come before the end of the last read."""
@@ -77,7 +78,7 @@ class PageCursor(Columns):
 
     def _set_dictionaries(self, numbers: list[int], job: Job) -> None:
         with self.group.lock:
-            found = self.group.dictionaries.get(numbers, self, job)
+            found = self.group.dictionaries.get(numbers, job)
         self._dictionaries |= found
         own, records = found.values(), self.records
         records["dictionary"][numbers] = [one.region if one else (0, 0) for one in own]

@@ -75,7 +75,7 @@ class PageDecoder:
         later = [row for row in list(self._starts.get(piece, ())) if row >= rows.stop]
         with _descriptor(file) as descriptor:
             size = min(self._buffer_bytes, group.stored_bytes + 256)
-            job = Job(file, descriptor, size, ahead, min(later, default=group.rows))
+            job = Job(group.fetcher, descriptor, size, ahead, min(later, default=group.rows))
             columns = cursor.read(rows, job)
         self._buffer_bytes = max(self._buffer_bytes, job.buffer_bytes)
         add_reading(job.record["nanoseconds"] / 1e9)

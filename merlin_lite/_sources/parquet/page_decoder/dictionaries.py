@@ -35,27 +35,21 @@ class Dictionaries:
             [own.region[1] for known in list(self._known.values()) if (own := known())]
         )
 
-    def get(self, numbers: list[int], asking: Columns, job: Job) -> dict[int, Dictionary | None]:
+    def get(self, numbers: list[int], job: Job) -> dict[int, Dictionary | None]:
         """None for one that is not served."""
         found = {n: self._known[n]() if n in self._known else None for n in numbers}
         if missing := [number for number in numbers if not found[number]]:
-            for number, dictionary in zip(missing, self._read(missing, asking, job), strict=True):
+            for number, dictionary in zip(missing, self._read(missing, job), strict=True):
                 if dictionary:
                     found[number], self._known[number] = dictionary, ref(dictionary)
             self.count_bytes()
         return found
 
-    def _read(self, numbers: list[int], asking: Columns, job: Job) -> list[Dictionary | None]:
+    def _read(self, numbers: list[int], job: Job) -> list[Dictionary | None]:
         records = taken(self._records, numbers)
         records["is_dictionary"], records["left"] = 1, 0
         records["status"] = records["is_bool"] * state.UNSERVED
         columns = Columns(records, [self._fields[number] for number in numbers])
-        if asking.fetched:
-            for name in "fetched", "fetched_from", "fetched_to":
-                records[name] = asking.records[name][numbers]
-            columns.fetched = {
-                i: asking.fetched[n] for i, n in enumerate(numbers) if n in asking.fetched
-            }
         columns.run(job)
 
         header, found = records["header"], list[Dictionary | None]()

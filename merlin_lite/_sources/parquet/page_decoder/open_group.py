@@ -8,6 +8,7 @@ import numpy as np
 
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionaries
+from merlin_lite._sources.parquet.page_decoder.fetching import Fetcher
 from merlin_lite._sources.parquet.page_decoder.memory import (
     taken,
 )
@@ -32,6 +33,7 @@ class OpenGroup:
         self.lists = self.records["is_list"].nonzero()[0].tolist()
         self.stored_bytes = int((self.records["end"] - self.records["first"]).sum())
         self.dictionaries, self.fills = Dictionaries(self.records, self.fields), plan.fills
+        self.fetcher = Fetcher(group.file)
         # One thread seeks or reads dictionaries at a time, so that the next need not.
         self.lock = threading.RLock()
         self._chunks, self._index = group.cached.chunks, group.index
