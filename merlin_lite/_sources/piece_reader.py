@@ -76,8 +76,6 @@ class PieceReader:
             cuts = [own.starts[0] + density.cuts(own, options.chunk_bytes) for own in uneven]
             self._cuts = np.unique(np.concatenate(cuts))
         self._room = options.cursor_bytes
-        if options.cursor_bytes < 0:
-            self._room = 2 * options.chunk_bytes
         # Thousands of columns are never decoded all at once, and a seek costs each only a page.
         self._kept, self._read = Kept(self._room, seeks and len(fields) > MANY_COLUMNS), 0
         self._stops: dict[int, list[_Stop]] = {}

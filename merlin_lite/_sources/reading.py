@@ -42,8 +42,8 @@ class ReadOptions:
     uneven: Collection[int] = ()
     density: Density | None = None
     # The most that cursors, dictionaries and whole pieces hold between reads, though one run may
-    # always keep its cursors. If negative, as much as two chunks.
-    cursor_bytes: int = -1
+    # always keep its cursors.
+    cursor_bytes: int = 0
     epoch: int = 0
     decoder_bytes: int = 0  # for all the tasks that decode at one time
     allows_gaps: bool = False  # whether the caller takes addresses in thousands of spans cheaply

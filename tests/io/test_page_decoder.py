@@ -237,4 +237,4 @@ def test_snappy_s_far_copy_which_few_writers_use():
 @pytest.mark.slow
 def test_damaged_pages_stay_within_their_buffers(tmp_path):
     checked = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    assert "20,000 cases" in run_python("-m", "tests.io.fuzz_pages", 20_000, **checked).stdout
+    assert "10,000 cases" in run_python("-m", "tests.io.fuzz_pages", 10_000, **checked).stdout

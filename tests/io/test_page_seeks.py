@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import Dataset, Hash
+from merlin_lite import Dataset, Hash, Loader
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._sources.kept import Memo
 from merlin_lite._sources.parquet import thrift
@@ -176,6 +176,25 @@ def test_pages_before_the_first_row_are_not_decompressed(tmp_path, inflated, col
     path, table = written(tmp_path, write_page_index=has_index, data_page_version="1.0")
     Pages(path, table.select([column])).read(ROWS - 10, ROWS)
     assert len(inflated) == 1
+
+
+def test_a_resume_and_the_last_rank_start_where_their_rows_do(tmp_path, inflated):
+    path, table = written(tmp_path, write_page_index=True)
+    whole, dataset = (
+        pq.read_metadata(path).row_group(0).total_byte_size,
+        Dataset(path, device="cpu"),
+    )
+    with Loader(dataset, 6000, shuffle=False) as loader:
+        for _ in range(9):
+            next(loader)
+        state = loader.state_dict()
+    resumed = Loader(dataset, 6000, shuffle=False)
+    resumed.load_state_dict(state)
+    for loader in resumed, Loader(dataset, 6000, shuffle=False, global_size=10, global_rank=9):
+        inflated.clear()
+        with loader:
+            assert next(loader)[0]["flat"].tolist() == table["flat"][-6000:].to_pylist()
+            assert whole / 11 < sum(inflated) < whole / 4
 
 
 def test_pages_of_lists_are_counted_once(tmp_path, inflated):

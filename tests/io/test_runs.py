@@ -101,6 +101,18 @@ def test_chunks_hold_just_their_rows_and_are_not_kept(tmp_path, decoder):
     assert not any(task() for task in alive)
 
 
+def test_cursors_keep_to_their_limit(tmp_path):
+    def held(limit):
+        runs = Runs(written(tmp_path, "parquet", 5000), "pages", cursor_bytes=limit)
+        before = pa.total_allocated_bytes()
+        runs.read(np.arange(8) * 5000, 100)
+        runs.pool.close()
+        return pa.total_allocated_bytes() - before
+
+    one = held(0)  # a single run keeps its cursors whatever the limit
+    assert one < held(200_000) <= 200_000 + one < held(1 << 30) / 2
+
+
 def test_a_short_run_does_not_keep_the_rows_that_were_scanned_with_it(tmp_path):
     runs, before = Runs(written(tmp_path, "parquet")), pa.total_allocated_bytes()
     tasks = runs.read([100], 10)
