@@ -131,13 +131,16 @@ def shuffled(
 def shuffled_shares(
     pieces, world, seed, epoch, window, batch_size, *, in_memory=False, cache=False, sweeps=1
 ):
-    """Each rank's rows, in the order in which it delivers them, where `lanes` is not given."""
+    """Each rank's rows, in the order in which it delivers them, where `lanes` is not given and
+    memory is not short."""
     rows = sum(pieces)
     window = max(1, min(window, -(-rows // world)))
     most = min(max(batch_size, 16), 256) if in_memory or cache else 16
     lanes = max(1, min(most, window // 2, rows // world // 64))
     lanes = 1 if world == 1 and rows <= min(window, 2**19) else lanes
     options = {"sweeps": sweeps, "moves": not cache, "pieces": () if in_memory else pieces}
+    if lanes < 16 and not in_memory and sweeps == 1:
+        options["least_run"] = min(2**21, 2 * max(pieces, default=0))
     order = shuffled(rows, seed, epoch, lanes * world, -(-window // lanes), **options)
     return [order[rank::world] for rank in range(world)]
 

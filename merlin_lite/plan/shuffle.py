@@ -57,8 +57,8 @@ class Deal:
     """The lanes of one sweep. A *place* counts their rows as they are read, lane after lane."""
 
     def __init__(self, sweep: Sweep, shuffle: Shuffle, piece_edges: Integers) -> None:
-        self._key = lambda purpose: derive_key(purpose, shuffle.seed, sweep.epoch, sweep.number)
-        self.sweep, self.key, self._moves = sweep, self._key("rows"), shuffle.moves
+        self.sweep, self._shuffle = sweep, shuffle
+        self.key = self._key("rows")
         # Fixed lanes must not depend on the pieces, and a selection counts other rows.
         self._piece_edges = (
             piece_edges if shuffle.world and not sweep.select else piece_edges[[0, -1]]
@@ -69,7 +69,7 @@ class Deal:
 
     @cached_property
     def stretch_starts(self) -> Integers:
-        shift = self._key("stretches") if self._moves else 0
+        shift = self._key("stretches") if self._shuffle.moves else 0
         stretch = (np.arange(self.lanes) * _stride(self.lanes) + shift % self.lanes) % self.lanes
         return running_total(self.sizes[np.argsort(stretch)])[stretch]
 
@@ -77,7 +77,7 @@ class Deal:
     def rows(self) -> Spans:
         """The row at each place."""
         sizes = self.sizes[:, None]
-        count = max(1, int(sizes.min()) // max(self.window, _LEAST_RUN_ROWS))
+        count = max(1, int(sizes.min()) // max(self.window, self._least_run()))
         words = random_words(self._key("runs"), np.arange(self.lanes * count))
         runs = words.reshape(-1, count).argsort(axis=1)  # (lanes, runs)
         starts = sizes * runs // count
@@ -88,6 +88,15 @@ class Deal:
         before_end = np.minimum(lengths, sizes - starts)
         starts = np.stack([starts, 0 * starts], axis=2) + self.stretch_starts[:, None, None]
         return Spans(starts.ravel(), np.stack([before_end, lengths - before_end], axis=2).ravel())
+
+    def _key(self, purpose: str) -> int:
+        return derive_key(purpose, self._shuffle.seed, self.sweep.epoch, self.sweep.number)
+
+    def _least_run(self) -> int:
+        """A rank with few lanes makes up for it by moving about more."""
+        if self.lanes >= _LANES * (self._shuffle.world or 0):
+            return _LEAST_RUN_ROWS
+        return min(_LEAST_RUN_ROWS, 2 * int(np.diff(self._piece_edges).max()))
 
     def _turns(self) -> Integers:
         """Where in its stretch each lane starts. The starts are spread evenly, so that the lanes

@@ -6,11 +6,13 @@ import tracemalloc
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 
 from merlin_lite import CheckpointError, Dataset, Loader
 from merlin_lite._sources.memory import MemorySource
+from merlin_lite._sources.text.source import TextSource
 from tests import reference
 from tests.support import batch_ids, flat, numbered_table, write_layout
 
@@ -156,6 +158,18 @@ def test_every_batch_of_a_sorted_log_is_typical(log, world):
     ids = np.stack([features["id"] for features, _ in Loader(log, 512, True, **options)])
     assert all(len(np.unique(batch // 50_000)) == 8 for batch in ids)
     assert ids.mean(axis=1).var() / (ids.var() / 512) < 4
+
+
+def test_text_with_no_room_for_many_lanes_is_not_parsed_over_and_over(tmp_path, monkeypatch):
+    for number, ids in enumerate(np.arange(200_000).reshape(20, -1)):
+        pyarrow.csv.write_csv(pa.table({"id": ids}), tmp_path / f"{number}.csv")
+    dataset, scan, scanned = Dataset(tmp_path, device="cpu"), TextSource.scan, []
+    monkeypatch.setattr(TextSource, "scan", lambda *a: scanned.append(a[1]) or scan(*a))
+    loader = Loader(dataset, 500, True, shuffle_window=1000, memory_limit="512KiB")
+    ids = np.concatenate([features["id"] for features, _ in loader])
+    assert np.array_equal(np.sort(ids), np.arange(200_000))
+    assert len(scanned) <= 2 * 20
+    assert (np.abs(np.diff(ids[::1000])) > 20_000).sum() >= 5
 
 
 def test_sweeps_spread_a_users_rows_over_the_epoch(log):

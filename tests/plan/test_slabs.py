@@ -57,6 +57,7 @@ def random_order(rng, lanes, world):
     options = {"sweeps": sweeps, "moves": moves, "least_run": LEAST_RUN}
     pieces = np.diff([0, *sorted(rng.sample(range(rows), 6)), rows])
     options["pieces"] = pieces.tolist() if world else ()
+    assert 2 * pieces.max() >= LEAST_RUN
     expected = reference.shuffled(rows, seed, 2, lanes, window, **options)
     assert sorted(expected) == list(range(rows))
     return Order(plan_sweeps(rows, sweeps, 1, seed, 2), shuffle, pieces), expected
