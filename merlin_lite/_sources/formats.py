@@ -16,6 +16,7 @@ from merlin_lite._sources.surveyed import SURVEY_THREADS
 from merlin_lite._sources.text.content import Text
 from merlin_lite._storage.files import File
 from merlin_lite._storage.paths import Found
+from merlin_lite._storage.signs import ENCODERS, VOCABULARY
 from merlin_lite._urls import shown
 
 TITLES = {"parquet": "Parquet", "csv": "CSV", "jsonl": "JSON Lines", "arrow": "Arrow IPC"}
@@ -63,6 +64,7 @@ def choose_files(
 
     So that no row goes missing, those that may be data but cannot be used come with a `fault`.
     """
+    found = [item for item in found if item.named or not _holds_encoders(_name(item.file))]
     # An empty file with no extension is dealt with below, if it lies among binary parts.
     bare = [item for item in found if not item.file.size and not _extension(item.file)]
     filled = [item for item in found if item.named or item.file.size or _is_cut_short(item.file)]
@@ -209,6 +211,10 @@ def _each(sniff: Callable[[File], Result], files: Sequence[File]) -> Iterator[Re
 
 def _name(file: File) -> str:
     return file.name.rpartition("/")[2]
+
+
+def _holds_encoders(name: str) -> bool:
+    return name == ENCODERS or bool(VOCABULARY.fullmatch(name))
 
 
 def _extension(file: File) -> str:

@@ -13,6 +13,8 @@ from merlin_lite._storage.trees import Tree, ancestors, blaming, each, join
 UNFINISHED = "part-UNFINISHED.parquet"
 CONVERSIONS = "_conversions.arrow"
 DESCRIPTIONS = ".merlin", "schema.pbtxt", CONVERSIONS
+# What `Encoders.save` writes. It is never data, even among a dataset's files.
+ENCODERS, VOCABULARY = "encoders.json", re.compile(r"vocabulary-[0-9a-f]{32}\.parquet")
 TABLES = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata": "an Iceberg"}
 _ICEBERG_VERSION = re.compile(r"(v\d+|\d+-.+?)(\.gz)?\.metadata\.json(\.gz)?")
 _NAMES = {UNFINISHED, *DESCRIPTIONS, *TABLES}

@@ -286,3 +286,17 @@ class TestRanksOnOneHost:
         kept = Vocabulary(np.arange(300_001))
         assert [path == file for path in scratch.glob("*.arrays")] == [False]
         assert kept.decode(1) == 0
+
+
+@pytest.mark.parametrize("place", ["", "encoders"])
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.json"])
+def test_encoders_saved_among_the_data_add_no_rows(tmp_path, name, place):
+    frame = pd.DataFrame({"id": [5, 6], "value": ["x", "y"]})
+    if name == "a.json":
+        frame.to_json(tmp_path / name, orient="records", lines=True)
+    else:
+        getattr(frame, f"to_{name[2:]}")(tmp_path / name, index=False)
+    Dataset(tmp_path).fit({"value": Categorify()}).save(tmp_path / place)
+    assert Dataset(tmp_path).head(9).to_dict("list") == frame.to_dict("list")
+    (vocabulary,) = tmp_path.rglob("vocabulary-*")
+    assert Dataset(vocabulary).num_rows == 4
