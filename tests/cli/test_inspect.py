@@ -58,9 +58,7 @@ def test_sorted_and_clustered_columns_are_found(inspect):
     report = inspect({name: values for name, (_, values) in columns.items()} | noise)
     assert orders(report) == {name: order for name, (order, _) in columns.items()}
     assert advice(report) == {"ordered": list(columns), "strings": ["city"]}
-    assert (
-        "fewer than 2 ranks, raise memory_limit or pass sweeps=3" in report["advice"][0]["message"]
-    )
+    assert "2 ranks or more, raise memory_limit, or pass sweeps=3" in report["advice"][0]["message"]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -260,7 +258,9 @@ def test_public_files(run, shared_data):
 
 def test_it_says_that_arrow_takes_many_small_row_groups(run, tmp_path):
     pq.write_table(pa.table({"x": np.arange(200)}), tmp_path / "a.parquet", 1)
-    assert "arrow decodes 'x': many small row groups." in run("inspect", tmp_path).out
+    assert (
+        """The "arrow" decoder reads 'x' (many small row groups).""" in run("inspect", tmp_path).out
+    )
 
 
 def test_it_says_which_decoder_takes_each_column(run, tmp_path):
@@ -283,5 +283,7 @@ def test_it_says_which_decoder_takes_each_column(run, tmp_path):
         ("arrow", "compressed with LZ4"),
         ("pages", served),
     ]
-    assert f"pages decodes 'list', 'text': {served}." in run("inspect", tmp_path).out
+    assert (
+        f"""The "pages" decoder reads 'list', 'text' ({served}).""" in run("inspect", tmp_path).out
+    )
     assert run("bench", tmp_path, "--json", "--seconds=0.1").report["decoder"] == "pages"

@@ -49,9 +49,9 @@ def _on_order(layout: StorageLayout, columns: Sequence[Facts]) -> Iterator[Advic
         return
     sweeps = min(math.isqrt(2 * windows - 1) + 1, _MOST_SWEEPS)
     remedy = (
-        f"On fewer than {-(-windows // _HARMLESS_WINDOWS):,} ranks, raise memory_limit or pass "
-        f"sweeps={sweeps}, which reads the files so many times an epoch. If you will read them "
-        "often, shuffle them once instead."
+        f"Train on {-(-windows // _HARMLESS_WINDOWS):,} ranks or more, raise memory_limit, or pass "
+        f"sweeps={sweeps} to read the files {sweeps} times an epoch. If you will read them often, "
+        "shuffle them once instead."
     )
     orders = {facts.leaf.name: order for facts in columns if (order := facts.order)}
     if orders:

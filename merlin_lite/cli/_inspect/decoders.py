@@ -40,6 +40,7 @@ def render_decoders(columns: list[Report]) -> Iterator[str]:
             key = column["decoder"], column["decoder_reason"]
             names.setdefault(key, []).append(column["name"])
     for (decoder, reason), own in names.items():
-        yield from textwrap.wrap(printable(f"{decoder} decodes {listing(own, 3)}: {reason}."), 100)
+        line = f'The "{decoder}" decoder reads {listing(own, 3)} ({reason}).'
+        yield from textwrap.wrap(printable(line), 100)
     if names:
         yield ""
