@@ -9,26 +9,31 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import IO, Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from merlin_lite._columns.arrow_types import Leaf
 from merlin_lite._columns.encoders import Encoder, Vocabulary
 from merlin_lite._columns.stored_encoders import description_of, restored, rows_of
+from merlin_lite._columns.wanted import prefixes
 from merlin_lite._errors import DataError
 from merlin_lite._storage.files import File
+from merlin_lite._storage.signs import ENCODERS, VOCABULARY
 from merlin_lite._storage.trees import Tree, join, open_tree
 
-_INDEX, _VERSION = "encoders.json", 1
-_VOCABULARY = re.compile(r"vocabulary-[0-9a-f]{32}\.parquet")
-_UNFINISHED = re.compile(rf"\.({_VOCABULARY.pattern})\.[0-9a-f]{{32}}")
+_VERSION = 1
+_UNFINISHED = re.compile(rf"\.({VOCABULARY.pattern})\.[0-9a-f]{{32}}")
 
 
 class Encoders(Mapping[str, Any]):
-    """Fitted encoders by column, for `encode=`. Several columns may share one."""
+    """Fitted encoders by column, for `encode=`. Several columns may share one.
+
+    Unlike a dict, it may have more columns than the dataset that it is given to.
+    """
 
     __module__ = "merlin_lite"
 
@@ -56,6 +61,11 @@ class Encoders(Mapping[str, Any]):
         lines = "".join(f"    {name!r}: {encoder!r},\n" for name, encoder in self.items())
         return f"Encoders({{\n{lines}}})" if self else "Encoders({})"
 
+    def _among(self, leaves: Iterable[Leaf]) -> dict[str, Encoder]:
+        """Those for these leaves, and for the structs around them."""
+        held = {n for leaf in leaves for n in (prefixes(leaf.name) if leaf.path else [leaf.name])}
+        return {name: encoder for name, encoder in self.items() if name in held}
+
     def save(
         self, path: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
     ) -> None:
@@ -71,13 +81,13 @@ class Encoders(Mapping[str, Any]):
                     _replace(tree, folder, entry["file"], partial(_write_vocabulary, encoder))
             entries[id(encoder)]["columns"].append(column)
         index = json.dumps({"version": _VERSION, "encoders": list(entries.values())}, indent=1)
-        _replace(tree, folder, _INDEX, lambda file: file.write(f"{index}\n".encode()))
+        _replace(tree, folder, ENCODERS, lambda file: file.write(f"{index}\n".encode()))
 
         # Other ranks may still be writing the same vocabularies.
         used = {entry.get("file") for entry in entries.values()}
         for name in tree.names(folder):
             target = unfinished[1] if (unfinished := _UNFINISHED.fullmatch(name)) else name
-            if _VOCABULARY.fullmatch(target) and target not in used:
+            if VOCABULARY.fullmatch(target) and target not in used:
                 tree.remove(join(folder, name))
 
     @classmethod
@@ -86,7 +96,7 @@ class Encoders(Mapping[str, Any]):
     ) -> Self:
         """Those that `save` wrote to a folder."""
         tree, folder = open_tree(os.fspath(path), storage_options)
-        place = join(folder, _INDEX)
+        place = join(folder, ENCODERS)
         if tree.look(place) is None:
             raise FileNotFoundError(f"There is no {place}. Give a folder that Encoders.save wrote.")
         encoders: dict[str, Encoder] = {}
@@ -109,7 +119,7 @@ class Encoders(Mapping[str, Any]):
 def _load_one(tree: Tree, folder: str, entry: Mapping[str, Any]) -> Encoder:
     if "file" not in entry:
         return restored(entry, [])
-    if not _VOCABULARY.fullmatch(entry["file"]):
+    if not VOCABULARY.fullmatch(entry["file"]):
         raise ValueError(f"{entry['file']!r} is not the name of a vocabulary's file")
 
     def rows() -> Iterator[Any]:

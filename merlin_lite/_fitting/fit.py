@@ -92,12 +92,11 @@ def fit(
             if isinstance(total, Counter):
                 total.close()
 
-    encoders, fitted = dict(before), iter(made)
+    # Columns that shared a vocabulary go on sharing it, unless they are given something else.
+    grown = {id(one.old): encoder for one, encoder in zip(counted, made, strict=True)}
+    encoders, fitted = {name: grown.get(id(old), old) for name, old in before.items()}, iter(made)
     for one in wanted:
-        encoder = one.settled or next(fitted)
-        # Columns that shared a vocabulary go on sharing it.
-        sharing = [name for name in before if before[name] is one.old and not one.settled]
-        encoders |= dict.fromkeys([*sharing, *one.names], encoder)
+        encoders |= dict.fromkeys(one.names, one.settled or next(fitted))
     return Encoders(encoders)
 
 

@@ -110,6 +110,7 @@ def _tasks(source: Source, jobs: Sequence[Job]) -> tuple[list[_Task], list[int]]
     groups = [names[start : start + width] for start in range(0, len(names), width)]
     strings = {leaf.name for job in jobs for leaf in job.leaves if is_bytes(leaf.type)}
     rows, found = source.piece_rows, []
+    read = source.rows_read  # a view's pieces are decoded whole
     for place, group in enumerate(groups):
         by_column = {name: stored_bytes(source, name) for name in group}
         sizes = np.maximum(1, np.sum(list(by_column.values()), axis=0))
@@ -121,7 +122,8 @@ def _tasks(source: Source, jobs: Sequence[Job]) -> tuple[list[_Task], list[int]]
             decoded = {
                 (piece, name)
                 for piece, name in itertools.product(pieces, strings.intersection(group))
-                if rows[piece] >= _LEAST_DECODED and by_column[name][piece] <= _MOST_DECODED_BYTES
+                if read[piece] >= _LEAST_DECODED
+                and by_column[name][piece] / rows[piece] * read[piece] <= _MOST_DECODED_BYTES
             }
             found.append(
                 (_Task(group, [(piece, steps[piece]) for piece in pieces], decoded), share)

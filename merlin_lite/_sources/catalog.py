@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from merlin_lite._arguments import listing
 from merlin_lite._columns.arrow_types import Leaf, leaves
 from merlin_lite._columns.fields import Conversions, Field, leaves_inside, with_declared_lengths
 from merlin_lite._columns.limits import check_depth, check_width
@@ -35,7 +36,7 @@ class Columns:
         saved: Sequence[Found] = (),
     ) -> None:
         """Conversions that were saved beside the files in `saved` fill the gaps in those given."""
-        self.leaves = _leaves_by_name(schema, wanted)
+        self.leaves, self._is_whole = _leaves_by_name(schema, wanted), wanted is None
         given = {"encode": encode, "fill_null": fill_null, "dtypes": dtypes}
         merged = with_saved(given, saved, self.leaves)
         self._conversions = Conversions.parse(self.leaves, *map(merged.get, given))
@@ -50,6 +51,16 @@ class Columns:
         new = Conversions.parse(self.leaves, encode, None, None).encoders
         columns._conversions = replace(old, encoders={**old.encoders, **new})
         return columns
+
+    def check_opened(self, names: Iterable[str], argument: str) -> None:
+        """A frame's unwanted columns are never converted, so a view cannot tell them from typos."""
+        for name in () if self._is_whole else names:
+            if name not in self.leaves and name not in self._structs:
+                raise DataError(
+                    f"{argument} names {name!r}, but the dataset was opened with only "
+                    f"{listing(list(self.leaves))}. If columns= left it out, add it there, or "
+                    "choose rows with Dataset(..., filters=)."
+                )
 
     def expand(self, names: Iterable[str], argument: str) -> list[str]:
         """The leaves that the names stand for."""

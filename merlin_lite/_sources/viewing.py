@@ -23,10 +23,12 @@ from merlin_lite.schema import Schema
 
 
 def filtered(data: Data, filters: Filters) -> Data:
+    data.columns.check_opened(filters.columns, "filter")
     return _viewed(data, lambda source: [apply_filters(source, filters)])[0]
 
 
 def split(data: Data, fractions: Sequence[Fraction], by: Sequence[str], seed: int) -> list[Data]:
+    data.columns.check_opened(by, "by")
     leaves = [data.columns.leaves[name] for name in data.columns.expand(by, "by")]
     # With the key of an earlier split, all values of one of its parts would stay together.
     this = ascii([by, seed])
@@ -45,6 +47,7 @@ def split(data: Data, fractions: Sequence[Fraction], by: Sequence[str], seed: in
 def downsampled(
     data: Data, fraction: Fraction, where: Filters | None, weight: str | None, seed: int
 ) -> Data:
+    data.columns.check_opened(where.columns if where else (), "where")
     taken = (origin.schema.names for origin in (data.source, *data.source.origins()))
     if weight in data.columns.leaves or any(weight in names for names in taken):
         raise ValueError(f"weight names {weight!r}, which is a column already. Choose a new name.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, cast
 import torch
 
 from merlin_lite._arguments import byte_size, column_names, unknown_column, whole_number
+from merlin_lite._columns.arrow_types import leaves
 from merlin_lite._columns.encoders import Encoder
 from merlin_lite._columns.wanted import NoSuchColumn, Uses
 from merlin_lite._errors import DataError
@@ -113,7 +114,7 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
         needs = dict.fromkeys(row_filter.columns if row_filter else (), "filters")
         given = {"dtypes": dtypes, "fill_null": fill_null, "encode": encode}
         for keyword, by_column in given.items():
-            if isinstance(by_column, Mapping):
+            if isinstance(by_column, Mapping) and not isinstance(by_column, Encoders):
                 needs |= dict.fromkeys(map(str, by_column), keyword)
         needs |= dict.fromkeys(names or (), selector.title if selector else "columns")
         wanted = None if names is None else list(needs)
@@ -122,6 +123,10 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
         except NoSuchColumn as error:
             raise DataError(unknown_column(needs[error.name], error.name, error.known)) from None
 
+        if isinstance(encode, Encoders):
+            own = encode._among(leaf for field in opened.schema for leaf in leaves(field))
+            # If none fits the whole table, it is the wrong table, and `Columns` says so.
+            given["encode"] = own if own or names is not None else encode
         known = Columns(opened.schema, wanted, saved=opener.found, **given)
         if selector:
             chosen = selector.select(known)
@@ -200,6 +205,8 @@ class Dataset(DatasetViews, MerlinDatasetMembers):
     @replayed
     def encode(self, encoders: Mapping[str, Encoder]) -> Self:
         """A copy with these encoders, as from `encode=`. Other columns keep theirs."""
+        if isinstance(encoders, Encoders):
+            encoders = encoders._among(self._data.columns.leaves.values()) or encoders
         dataset, columns = self._copy(), self._data.columns.encoded(Encoders(encoders))
         dataset._data = replace(dataset._data, columns=columns).with_schema(self.schema)
         return dataset

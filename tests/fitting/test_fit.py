@@ -263,6 +263,11 @@ class TestExtend:
         assert [name for name in old if new[name] == old[name]] == ["user", "price", "age"]
         assert new["history"] is new["item"]
 
+    def test_a_column_may_stop_sharing(self):
+        dataset = Dataset(events(20))
+        new = dataset.fit({"history": Hash(9), "item": Categorify()}, extend=dataset.fit(SPEC))
+        assert new["history"] == Hash(9)
+
     def test_integers_are_joined_by_text(self):
         new = fit(["x", "5"], Categorify(), extend={"a": Vocabulary([9, 5])})
         assert (known(new), new.counts.tolist()) == (["9", "5", "x"], [0, 0, 1, 1])
@@ -330,6 +335,55 @@ def test_views_hide_their_rows_and_items_and_keep_encoders(tmp_path, monkeypatch
     found = read_columns(Loader(Dataset.mix([earlier.encode(encoders)] * 2, [1, 1]), 7))
     assert known(encoders["a"]) == sorted(f"first {n}" for n in set(found["n"]))
     assert encoders["a"].decode(found["a"]) == [[f"first {n}"] for n in found["n"]]
+
+
+def test_views_are_counted_by_their_dictionaries(tmp_path, monkeypatch):
+    columns = events(600) | {"n": list(range(600))}
+    columns["deep"] = [[row, row] for row in columns["history"]]
+    columns["pair"] = pa.array([[f"{n}", "x"] for n in range(600)], pa.list_(pa.string(), 2))
+    spec = {("item", "history", "deep", "pair"): Categorify()}
+    part, _ = Dataset(write(tmp_path / "a.parquet", columns, 250)).split([0.7, 0.3])
+    views = part, part.downsample(0.5, [("n", "<", 400)], "weight").filter([("n", ">", 99)])
+    rows = [pa.table(columns).take(view.head(600)["n"].to_numpy()) for view in views]
+    expected = [Dataset(table).fit(spec)["item"] for table in rows]
+    monkeypatch.setattr(scan, "_LEAST_DECODED", 1)
+    scanned, values = set(), scan._leaf_values
+    monkeypatch.setattr(
+        scan, "_leaf_values", lambda a, leaf: scanned.add(leaf.name) or values(a, leaf)
+    )
+    for view, own in zip(views, expected, strict=True):
+        found = view.fit(spec)["item"]
+        assert (found, found.counts.tolist()) == (own, own.counts.tolist())
+    assert scanned.isdisjoint(["item", "history"])
+
+
+def test_a_side_table_takes_the_encoders_that_it_has_columns_for():
+    encoders = Dataset({"user": ["u"], "item": ["b"], "s": [{"x": "p"}]}).fit(
+        {"user": Categorify(), "item": Categorify(), "s.x": Categorify()}
+    )
+    side = {"item": ["a", "b"], "s": [{"y": 5}, {"y": 6}]}
+    for dataset in Dataset(side).encode(encoders), Dataset(side, encode=encoders):
+        assert read_columns(Loader(dataset, 2)) == {"item": [1, 2], "s.y": [5, 6]}
+    assert read_columns(Loader(Dataset(side, columns="s", encode=encoders), 2)) == {"s.y": [5, 6]}
+    for table, own in (side, dict(encoders)), ({"other": [1]}, encoders):
+        with pytest.raises(DataError, match="which is not a column"):
+            Dataset(table).encode(own)
+        with pytest.raises(DataError, match="which is not a column"):
+            Dataset(table, encode=own)
+
+
+def test_a_view_of_a_column_that_was_left_out(tmp_path):
+    columns, later = {"a": [1, 2], "day": [1, 2]}, [("day", ">", 1)]
+    stored = Dataset(write(tmp_path / "a.parquet", columns), columns="a")
+    assert read_columns(Loader(stored.filter(later), 2)) == {"a": [2]}
+    frame = Dataset(columns, columns="a")
+    for act in (
+        lambda: frame.filter(later),
+        lambda: frame.downsample(0.5, later),
+        lambda: frame.split([0.5, 0.5], by="day"),
+    ):
+        with pytest.raises(DataError, match=r"'day', but .* only 'a'\. If columns= left it out"):
+            act()
 
 
 def test_encode_makes_a_copy_and_keeps_the_rest():

@@ -96,6 +96,10 @@ class SelectedSource(View):
             SelectedReader(self.base, self.selection, fields, backend, options), scanning
         )
 
+    def mask(self, piece: int) -> Mask:
+        """Which rows of the piece in `base` are kept."""
+        return _mask(self.selection, *self._edges[piece : piece + 2].tolist())
+
     def has_nulls(self, leaf: Leaf) -> bool:
         return False
 
