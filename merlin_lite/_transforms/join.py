@@ -146,7 +146,7 @@ class Join(Operator):
             # A key of 2^63 or more has the bits of a negative one, which it must not match.
             keys, rows = keys[keys >= 0], rows[keys >= 0]
         absent = _MISSING if self._unfilled else len(self._stored)
-        pads_with_0 = 0 not in keys and bool(key.encoder or key.column.is_list)
+        pads_with_0 = 0 not in keys and bool(key.encoder or key.column.is_list or key.pads_with_0)
         if pads_with_0 or not len(keys):
             blank = np.arange(1 + (key.encoder._null if key.encoder else 0))
             place, row = keys.searchsorted(blank), _PADDING if pads_with_0 else absent

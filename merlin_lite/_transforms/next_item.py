@@ -157,6 +157,8 @@ class _Stretch(_Part):
 class _OnlyItem(_Part):
     """Lists of one item, as scalars."""
 
+    pads_with_0 = True
+
     @property
     def alignment(self) -> None:
         return None

@@ -78,6 +78,8 @@ class Node:
     reads_whole: ClassVar[bool] = False
     # Whether it never holds padding, or the id of a value that its encoder does not know.
     only_known_ids: ClassVar[bool] = False
+    # Whether it has 0 for a row with no value, as a padded list does.
+    pads_with_0: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

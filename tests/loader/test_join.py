@@ -14,6 +14,7 @@ from merlin_lite import (
     Hash,
     Join,
     Loader,
+    NextItem,
     Padding,
     Stack,
     Vocabulary,
@@ -192,3 +193,10 @@ def side(ids, **options):
 def test_misuse_is_explained(make, kind, message):
     with pytest.raises(kind, match=message):
         first(pa.table({"id": [0], "x": [0.5]}), make())
+
+
+def test_the_target_of_an_empty_list_joins_to_zeros():
+    side = Dataset({"next": [2], "year": [1995]})
+    transforms = [NextItem("items", predict="last"), Join(side, on="next")]
+    found = read_columns(Loader(Dataset({"items": [[1, 2], []]}), 2, transforms=transforms))
+    assert (found["next"], found["year"]) == ([2, 0], [1995, 0])
