@@ -157,6 +157,13 @@ def test_ids_are_checked_on_the_gpu(target, tmp_path, on_gpu_alone, values, sche
     assert on_gpu_alone(Loader(target.dataset(tmp_path, schema=schema), 3)) == {"a": list(values)}
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_ids_may_be_stacked_as_other_types(target, tmp_path, dtype):
+    dataset = target.dataset(write(tmp_path, {"a": [1, 0, 1]}), schema=ids(0, 5))
+    loader = Loader(dataset, 3, transforms=[Stack("s", ["a"], dtype)])
+    assert read_columns(loader) == {"s": [[1], [0], [1]]}
+
+
 @pytest.mark.parametrize(
     ("values", "options", "stack"),
     [
@@ -169,6 +176,7 @@ def test_ids_are_checked_on_the_gpu(target, tmp_path, on_gpu_alone, values, sche
         ([[1], [2], [3], [None]], {"fill_null": 0.5}, None),
         (list("abcd"), {"encode": {"a": Hash(2**30)}, "dtypes": {"a": "int8"}}, None),
         ([1, 2, 3, 6], {"schema": ids(0, 5)}, None),
+        ([1, 2, 3, 6], {"schema": ids(0, 5)}, "float32"),
         ([[1], [], [2], [3, -4]], {"schema": ids(-3, None)}, None),
         ([1, 2, 3, None], {"schema": ids(0, 5), "fill_null": 6}, None),
         ([-4, -4, -3, 0], {"schema": ids(-5, -2)}, None),

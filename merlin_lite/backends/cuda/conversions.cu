@@ -151,7 +151,7 @@ struct Conversion {
   u64 largest_id;  // of a Hash, or else 0
   i64 can_fill;
   u64 fill;   // in the first of the job's types
-  u64 least;  // the range that the last of them is held to, as `bits - least <= spread`
+  u64 least;  // the range that an id is held to, as `bits - least <= spread`
   u64 spread;
 };
 
@@ -211,10 +211,12 @@ KERNEL(import_buffers, ImportJob) {
     const Conversion column = *job.conversion;
     FOR_EACH_INDEX(i, count) {
       Cast value = first_form(column, start + i, job.types[0]);
+      u64 id = value.bits;  // as the last integer, since a Stack may make it a float
       for (i64 step = 1; step < job.type_count && value.fits; ++step) {
         value = cast(value.bits, job.types[step - 1], job.types[step]);
+        if (!(job.types[step] & FLOATING)) id = value.bits;
       }
-      if (!value.fits || value.bits - column.least > column.spread) *job.is_refused = 1;
+      if (!value.fits || id - column.least > column.spread) *job.is_refused = 1;
       store(job.out, i, value.bits, job.types[job.type_count - 1] & SIZE_MASK);
     }
   }

@@ -116,7 +116,7 @@ def _conversion(leaf: plc.Column, request: Request) -> list[int]:
     fill = [0, 0] if request.fill is None else [1, _bits(request.fill)]
     allowed = [0, _ALL_BITS]
     if request.domain is not None:
-        limits = np.iinfo(request.dtypes[-1])
+        limits = np.iinfo([dtype for dtype in request.dtypes if dtype.kind in "iu"][-1])
         least, most = max(request.domain[0], limits.min), int(min(request.domain[1], limits.max))
         allowed = [least & _ALL_BITS, most - least]
     return [*stored, validity, leaf.offset(), request.largest_id, *fill, *allowed]
