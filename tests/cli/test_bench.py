@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from merlin_lite import Dataset, Loader
 from merlin_lite._parallel.clock import reading
 from merlin_lite._storage.files import LocalFile
 from tests.simulator import simulate
@@ -44,7 +45,14 @@ def test_slow_storage_is_named(run, tmp_path, monkeypatch):
         return read_ranges(file, ranges)
 
     monkeypatch.setattr(LocalFile, "read_ranges", slowly)
-    assert "Reading takes longest" in run("bench", tmp_path, "--columns", "id", *BRIEFLY).out
+    assert "Reading takes longest" in run("bench", tmp_path, "--decoder", "arrow", *BRIEFLY).out
+
+
+def test_the_page_decoders_own_reads_are_timed(tmp_path):
+    write_layout(tmp_path, [[10]])
+    with Loader(Dataset(tmp_path, decoder="pages"), 4) as loader:
+        list(loader)
+    assert loader.stats()["read_seconds"] > 0
 
 
 def test_strings_and_nulls_are_timed_and_reported(run, tmp_path):

@@ -2,7 +2,6 @@ import importlib
 import json
 import os
 import sys
-from dataclasses import replace
 
 import pytest
 import torch
@@ -95,7 +94,9 @@ def wrong_gpu(patch, machine):
 
 def wrong_values_from_cudf(patch, machine):
     whole = cudf.excerpt
-    patch.setattr(cudf, "excerpt", lambda group, names: whole(replace(group, index=0), names))
+    patch.setattr(
+        cudf, "excerpt", lambda groups, names: whole([*groups[1::-1], *groups[2:]], names)
+    )
 
 
 def kernels_do_not_compile(patch, machine):

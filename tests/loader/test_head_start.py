@@ -9,7 +9,7 @@ import pytest
 
 from merlin_lite import DataError, Dataset, EmbeddingOperator, Loader
 from merlin_lite._pipeline.decoding import Decoding
-from merlin_lite._sources.parquet.source import ParquetSource
+from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from tests.support import batch_ids, flat, loader_threads, write_layout
 
 # Several slabs to an epoch.
@@ -55,8 +55,12 @@ def test_epochs_are_the_same_as_from_cold(target, folder, options):
 
 def test_the_next_epoch_s_first_batch_needs_no_reading(folder, monkeypatch):
     expected = from_cold(Dataset(folder), 1)
-    loader, release, scan = after_an_epoch(Dataset(folder)), threading.Event(), ParquetSource.scan
-    monkeypatch.setattr(ParquetSource, "scan", lambda *a: release.wait(5) and scan(*a))
+    loader, release, decode = (
+        after_an_epoch(Dataset(folder)),
+        threading.Event(),
+        PageDecoder.__call__,
+    )
+    monkeypatch.setattr(PageDecoder, "__call__", lambda *a: release.wait(5) and decode(*a))
     with loader:
         iterator = iter(loader)
         first = next(iterator)

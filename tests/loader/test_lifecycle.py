@@ -13,7 +13,7 @@ import pytest
 
 from merlin_lite import DataError, Dataset, Loader
 from merlin_lite._parallel.task_pool import Pool
-from merlin_lite._sources.parquet.source import ParquetSource
+from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from tests.simulator import simulate
 from tests.support import child_environment, loader_threads, run_python, write_layout
 
@@ -133,20 +133,20 @@ def test_an_error_leaves_nothing(folder):
 
 
 def test_an_error_on_a_thread_reaches_the_loop_with_its_cause(folder, monkeypatch):
-    def broken_scan(*_):
+    def broken(*_):
         raise ZeroDivisionError("deep inside") from KeyError("the cause")
 
-    monkeypatch.setattr(ParquetSource, "scan", broken_scan)
+    monkeypatch.setattr(PageDecoder, "__call__", broken)
     with pytest.raises(ZeroDivisionError, match="deep inside") as caught:
         next(make(Dataset(folder, device="cpu")))
     assert isinstance(caught.value.__cause__, KeyError)
-    assert caught.traceback[-1].name == "broken_scan"
+    assert caught.traceback[-1].name == "broken"
 
 
 def test_stopping_wakes_a_thread_that_waits(folder, monkeypatch):
-    entered, release, scan = threading.Event(), threading.Event(), ParquetSource.scan
+    entered, release, decode = threading.Event(), threading.Event(), PageDecoder.__call__
     monkeypatch.setattr(
-        ParquetSource, "scan", lambda *a: (entered.set(), release.wait(), scan(*a))[2]
+        PageDecoder, "__call__", lambda *a: (entered.set(), release.wait(), decode(*a))[2]
     )
     loader, outcome = make(Dataset(folder, device="cpu")), []
 
@@ -165,7 +165,7 @@ def test_stopping_wakes_a_thread_that_waits(folder, monkeypatch):
 
 
 def test_ctrl_c_wakes_a_loop_that_waits(folder, monkeypatch, press_ctrl_c):
-    def stall(*arguments, original=ParquetSource.scan):
+    def stall(*arguments, original=PageDecoder.__call__):
         if first.acquire(blocking=False):
             press_ctrl_c()
             woken.append(interrupted.wait(10))
@@ -176,7 +176,7 @@ def test_ctrl_c_wakes_a_loop_that_waits(folder, monkeypatch, press_ctrl_c):
         original(pool)
 
     first, interrupted, woken = threading.Lock(), threading.Event(), []
-    monkeypatch.setattr(ParquetSource, "scan", stall)
+    monkeypatch.setattr(PageDecoder, "__call__", stall)
     monkeypatch.setattr(Pool, "close", close)
     with pytest.raises(KeyboardInterrupt):
         list(make(Dataset(folder, device="cpu")))

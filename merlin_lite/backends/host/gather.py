@@ -41,34 +41,34 @@ def stack(columns: Sequence[Array], cuts: list[int]) -> Gathered:
     rows, dtype = len(columns[0]), columns[0].dtype
     out = empty_values(Layout(dtype, 0, (len(columns),)), rows)
     if len(columns) >= narrow_columns.ABREAST and dtype.itemsize in narrow_columns.WIDTHS:
-        narrow_columns.weave(
-            addresses([out]), addresses(columns)[None], rows, np.array([dtype.itemsize])
-        )
+        item = narrow_columns.WIDTHS[dtype.itemsize]
+        narrow_columns.weave(addresses([out]), addresses(columns)[None], rows, item)
     else:
         np.stack(columns, axis=1, out=out)
     return _gathered(out, cuts)
 
 
 def _gather_fixed(outs: Integers, chunks: Integers, picks: Picks, widths: Integers) -> None:
-    left = np.ones(len(outs), bool)
-    if runs := picks.runs:
-        left = ~np.isin(widths, narrow_columns.WIDTHS) if runs.turns else ~left
-        own, sources, sizes = outs[~left], chunks[~left], widths[~left]
-        copying.copy_runs(own, sources, runs.plain, sizes)
-        if runs.turns:
+    runs, left = picks.runs, np.ones(len(outs), bool)
+    if runs and not runs.turns:
+        copying.copy_runs(outs, chunks, runs.plain, widths)
+        return
+    for width, item in narrow_columns.WIDTHS.items():
+        same = np.flatnonzero(widths == width)
+        if runs and len(same):
+            copying.copy_runs(outs[same], chunks[same], runs.plain, widths[same])
             chunk, row = np.divmod(runs.woven, 1 << ROW_BITS)
-            lanes = np.ascontiguousarray(sources[:, chunk] + np.outer(sizes, row))
-            narrow_columns.weave(own + runs.into * sizes, lanes, runs.turns, sizes)
-    elif picks.repacking:
-        spans, rows, slots, most_bytes = picks.repacking
-        for width in narrow_columns.WIDTHS:
-            same = np.flatnonzero(widths == width)
+            lanes = np.ascontiguousarray(chunks[same][:, chunk] + width * row)
+            narrow_columns.weave(outs[same] + runs.into * width, lanes, runs.turns, item)
+            left[same] = False
+        elif picks.repacking:
+            spans, rows, slots, most_bytes = picks.repacking
             # A column alone gains nothing from repacking.
             same = same[: len(same) - (len(same) % narrow_columns.ABREAST == 1)]
             if len(same) and (size := rows * narrow_columns.ABREAST * width) <= most_bytes:
                 scratch = empty(size, np.uint8)
                 narrow_columns.gather_columns(
-                    outs[same], chunks[same], spans, slots, scratch.ctypes.data, width
+                    outs[same], chunks[same], spans, slots, scratch.ctypes.data, item
                 )
                 left[same] = False
     if left.any():

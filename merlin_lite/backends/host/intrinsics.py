@@ -47,12 +47,18 @@ def prefetch(_context, address):
     return types.void(types.int64), generate
 
 
-@intrinsic(prefer_literal=True)
-def transpose(_context, targets, sources, width):
-    """Read four rows of four items, and write their columns. `width` must be a constant."""
-    if not isinstance(width, types.IntegerLiteral):
-        return None
-    row = ir.VectorType(ir.IntType(8 * width.literal_value), 4)
+@intrinsic
+def size_of(_context, item):
+    """A constant, so that a kernel is compiled only for the widths that it meets."""
+    return types.int64(item), lambda context, *_: context.get_constant(
+        types.int64, item.bitwidth // 8
+    )
+
+
+@intrinsic
+def transpose(_context, targets, sources, item):
+    """Read four rows of four integers of the type of `item`, and write their columns."""
+    row = ir.VectorType(ir.IntType(item.bitwidth), 4)
 
     def generate(_context, builder, _signature, arguments):
         def pointers(addresses):
@@ -74,7 +80,7 @@ def transpose(_context, targets, sources, width):
             builder.store(value, pointer, align=1)
 
     four = types.UniTuple(types.int64, 4)
-    return types.void(four, four, width), generate
+    return types.void(four, four, item), generate
 
 
 @intrinsic

@@ -4,23 +4,25 @@ A shuffle costs a cache miss for each item. So four columns are first laid side 
 is a quick walk from front to back, and then one miss fetches an item of each.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from merlin_lite.backends.host.copying import LINE, address_of
-from merlin_lite.backends.host.intrinsics import copy_bytes, prefetch, transpose
+from merlin_lite.backends.host.intrinsics import copy_bytes, prefetch, size_of, transpose
 from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.backends.host.picks import Slots
 from merlin_lite.plan.spans import Integers
 
 ABREAST = 4
-WIDTHS = (1, 2, 4, 8)
+# An integer of each width, which is how the kernels are told it.
+WIDTHS = {width: np.dtype(f"u{width}").type() for width in (1, 2, 4, 8)}
 # Rows between asking for memory and needing it.
 _LOOKAHEAD = 64
 # Of the result, woven at a time: few enough to stay in cache.
 _TILE_BYTES, _LEAST_TILE_ROWS = 4096, 64
 
+Item: TypeAlias = np.unsignedinteger[Any]
 Four: TypeAlias = tuple[int, int, int, int]
 
 
@@ -30,19 +32,21 @@ def _moved(four: Four, by: int) -> Four:
 
 
 @inline
-def _side_by_side(out: int, stride: int, columns: Four, rows: int, width: int) -> None:
+def _side_by_side(out: int, stride: int, columns: Four, rows: int, item: Item) -> None:
     """Write an item of each column every `stride` bytes."""
+    width = size_of(item)
     targets = out, out + stride, out + 2 * stride, out + 3 * stride
     for block in range(rows // ABREAST):
         row = block * ABREAST
-        transpose(_moved(targets, row * stride), _moved(columns, row * width), width)
+        transpose(_moved(targets, row * stride), _moved(columns, row * width), item)
     for row in range(rows - rows % ABREAST, rows):
         for which in range(ABREAST):
             copy_bytes(out + row * stride + which * width, columns[which] + row * width, width)
 
 
 @inline
-def _pick_apart(outs: Four, packed: int, slots: Slots, width: int) -> None:
+def _pick_apart(outs: Four, packed: int, slots: Slots, item: Item) -> None:
+    width = size_of(item)
     count, stride = len(slots), ABREAST * width
     blocks = max(0, count - _LOOKAHEAD) // ABREAST
     for block in range(blocks):
@@ -55,17 +59,22 @@ def _pick_apart(outs: Four, packed: int, slots: Slots, width: int) -> None:
             packed + np.int64(slots[np.uint64(row + 2)]) * stride,
             packed + np.int64(slots[np.uint64(row + 3)]) * stride,
         )
-        transpose(_moved(outs, row * width), sources, width)
+        transpose(_moved(outs, row * width), sources, item)
     for row in range(blocks * ABREAST, count):
         for which in range(ABREAST):
             source = packed + np.int64(slots[row]) * stride + which * width
             copy_bytes(outs[which] + row * width, source, width)
 
 
-@inline
-def _gather(
-    outs: Integers, chunks: Integers, spans: Integers, slots: Slots, packed: int, width: int
+@lean_kernel
+def gather_columns(
+    outs: Integers, chunks: Integers, spans: Integers, slots: Slots, packed: int, item: Item
 ) -> None:
+    """For each column, copy the rows at `slots` of `spans` to the address `outs[column]`.
+
+    A span is an address and a length. `packed` has room for `ABREAST` items per row of them.
+    """
+    width = size_of(item)
     for first in range(0, len(outs), ABREAST):
         # Fewer than four repeat the last of them.
         last = len(outs) - 1
@@ -79,31 +88,14 @@ def _gather(
                 address_of(chunks[c], start, width),
                 address_of(chunks[d], start, width),
             )
-            _side_by_side(end, ABREAST * width, columns, rows, width)
+            _side_by_side(end, ABREAST * width, columns, rows, item)
             end += rows * ABREAST * width
-        _pick_apart((outs[a], outs[b], outs[c], outs[d]), packed, slots, width)
-
-
-@lean_kernel
-def gather_columns(
-    outs: Integers, chunks: Integers, spans: Integers, slots: Slots, scratch: int, width: int
-) -> None:
-    """For each column, copy the rows at `slots` of `spans` to the address `outs[column]`.
-
-    A span is an address and a length. `scratch` has room for `ABREAST` items per row of them.
-    """
-    if width == 4:
-        _gather(outs, chunks, spans, slots, scratch, 4)
-    elif width == 8:
-        _gather(outs, chunks, spans, slots, scratch, 8)
-    elif width == 2:
-        _gather(outs, chunks, spans, slots, scratch, 2)
-    else:
-        _gather(outs, chunks, spans, slots, scratch, 1)
+        _pick_apart((outs[a], outs[b], outs[c], outs[d]), packed, slots, item)
 
 
 @inline
-def _weave(out: int, arrays: Integers, rows: int, width: int) -> None:
+def _weave(out: int, arrays: Integers, rows: int, item: Item) -> None:
+    width = size_of(item)
     stride = len(arrays) * width
     tile = max(_TILE_BYTES // stride // _LEAST_TILE_ROWS, 1) * _LEAST_TILE_ROWS
     for top in range(0, rows, tile):
@@ -117,20 +109,11 @@ def _weave(out: int, arrays: Integers, rows: int, width: int) -> None:
                     prefetch(four[which] + line)
             for line in range(0, ABREAST * tile * width, LINE):
                 prefetch(out + (top + tile) * stride + first * tile * width + line)
-            _side_by_side(
-                out + top * stride + a * width, stride, four, min(tile, rows - top), width
-            )
+            _side_by_side(out + top * stride + a * width, stride, four, min(tile, rows - top), item)
 
 
 @lean_kernel
-def weave(outs: Integers, arrays: Integers, rows: int, widths: Integers) -> None:
+def weave(outs: Integers, arrays: Integers, rows: int, item: Item) -> None:
     """Write to each of `outs` an item of each of its four or more `arrays` in turn."""
     for i in range(len(outs)):
-        if widths[i] == 4:
-            _weave(outs[i], arrays[i], rows, 4)
-        elif widths[i] == 8:
-            _weave(outs[i], arrays[i], rows, 8)
-        elif widths[i] == 2:
-            _weave(outs[i], arrays[i], rows, 2)
-        else:
-            _weave(outs[i], arrays[i], rows, 1)
+        _weave(outs[i], arrays[i], rows, item)
