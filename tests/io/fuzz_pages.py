@@ -122,6 +122,7 @@ class Sample:
         chunks, rows = self.group.cached.chunks, self.rows
         chunks.table[0, 0] = self.chunk
         chunks.marks.clear()
+        chunks.confirmed[:] = False
         if rng.random() < 0.06:
             lie = int(rng.choice([-9, -1, 1, 1000]))
             chunks.table[rng.choice(["entries", "entries", "stored", "first", "data"])] += lie

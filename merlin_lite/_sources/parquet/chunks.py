@@ -45,5 +45,6 @@ class ColumnChunks:
         self.writer = b"".join(data[found.stops[i] - numbers[i] : found.stops[i]] for i in writer)
         # What readers have found out about each row group's pages.
         self.marks: dict[int, Integers] = {}
+        self.confirmed = np.zeros((row_groups, columns), bool)  # that their counts add up
         self.keeps_marks = columns <= _MOST_MARKED_COLUMNS
-        self.nbytes = table.nbytes + self.keeps_marks * _MARK_BYTES * len(table)
+        self.nbytes = table.nbytes + (1 + self.keeps_marks * _MARK_BYTES) * len(table)

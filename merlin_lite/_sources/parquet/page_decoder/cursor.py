@@ -7,6 +7,7 @@ import numpy.typing as npt
 
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.conversions import converted, null_word, stored_items
+from merlin_lite._sources.parquet.page_decoder.counts import confirm_counts
 from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionary
 from merlin_lite._sources.parquet.page_decoder.memory import (
     Allocate,
@@ -40,16 +41,21 @@ class PageCursor(Columns):
     def read(self, rows: range, job: Job) -> list[Column | None]:
         """For each of the group's fields. No row may come before the end of the last read."""
         records, count = self.records, len(rows)
-        if not self._row and count < self.group.rows:
+        is_part = count < self.group.rows
+        if is_part and not self._row:
             self.group.mark_pages(records)
         if rows.start > self._row:
             self._skip_to(rows.start, job)
+        elif is_part and not self._row and job.record["descriptor"] < 0:
+            with self.group.lock:  # for an index's counts, since later headers are far away
+                self.group.jump(records, 0, are_new=True)
         self._results = results = Results(
             self.group, records, count, self._allocate, self._most_bytes
         )
         job.record["start"], job.record["stop"] = rows.start, rows.stop
         self.run(job)
         self._row, self._results = rows.stop, None
+        confirm_counts(self.group, records, job, has_skipped=False)
         if rows.stop < self.group.rows:
             self._drop_spent_dictionaries()
         return results.columns()
@@ -72,9 +78,14 @@ class PageCursor(Columns):
         self.records["out"] = self.records["offsets"] = 0, 0
         job.record["stop"] = row
         with self.group.lock:
-            if not self._row:
-                self.group.jump(self.records, row)
+            self.group.jump(self.records, row, are_new=not self._row)
+            is_known = self.group.confirmed() | (self.records["promised"]["address"] != 0)
+            if job.ahead >= self.group.rows and not is_known.all():
+                job.bound = (
+                    self.group.rows
+                )  # all is about to be walked, and other lanes can borrow it
             self.run(job)
+            confirm_counts(self.group, self.records, job, has_skipped=True)
 
     def _set_dictionaries(self, numbers: list[int], job: Job) -> None:
         with self.group.lock:

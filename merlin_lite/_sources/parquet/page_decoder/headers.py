@@ -81,8 +81,9 @@ def verify_pages(chunk: memoryview) -> None:
     is_checked = False
     while len(chunk):
         length, header = first_header(chunk)
-        # Writers give all pages one or none.
-        if not (is_checked := is_checked or header["checksum"] != ABSENT):
+        # Writers give all pages of data one or none, whatever they do for the dictionary.
+        is_checked = is_checked or header["checksum"] != ABSENT
+        if not is_checked and header["kind"] != DICTIONARY:
             return
         size = int(header["stored"])
         body, chunk = np.frombuffer(chunk[length : length + size], np.uint8), chunk[length + size :]
@@ -93,11 +94,23 @@ def verify_pages(chunk: memoryview) -> None:
 
 
 def page_bytes(file: File, start: int, stop: int) -> Iterator[int]:
-    """What each page of a chunk takes, stored, unpacked and decoded. Damage ends the list."""
+    """What each page of a chunk takes, stored, unpacked and decoded."""
+    return (int(2 * own["size"] + own["stored"]) for own in _headers(file, start, stop))
+
+
+def has_values(file: File, start: int, stop: int) -> bool:
+    """Whether these bytes are pages with values, and not a writer's padding."""
+    return any(
+        own["count"] > 0 for own in _headers(file, start, stop) if own["stored"] < stop - start
+    )
+
+
+def _headers(file: File, start: int, stop: int) -> Iterator[Record]:
+    """Damage ends the list."""
     with suppress(OSError):
         while start < stop:
             length, header = first_header(file.read(start, min(stop, start + _LONG_HEADER)))
-            yield int(2 * header["size"] + header["stored"])
+            yield header
             start += length + int(header["stored"])
 
 

@@ -24,6 +24,7 @@ from merlin_lite._sources.parquet.page_decoder.words import (
     helper,
     least,
     load1,
+    load8,
     part,
     region,
     store8,
@@ -81,31 +82,33 @@ def open_page(column: Record, job: Record) -> int:
     if skips and not column.is_list and column.row + rows <= job.stop:
         return _leave_header(column, rows, rows)
 
-    size, stored, is_data = header.size, header.stored, not column.is_dictionary
-    # Unless a page has proved otherwise, its levels lie within so many of its first bytes.
+    # So many bytes are `read` from the file, and give at most so many `unpacked`. Fewer will
+    # do where the levels lie in the page's `head`: to start a sliding window, or to count rows.
+    read, unpacked, is_data = header.stored, header.size, not column.is_dictionary
     head, slides = (count >> 1) + 1024, False
-    if header.checksum == ABSENT and column.peeked != column.at and is_data:
+    if header.checksum == ABSENT and column.whole_at != column.at and is_data:
         is_copied = header.encoding == state.PLAIN and not column.converts
         slides = (
             is_copied
             and column.codec == state.SNAPPY
             and header.kind == DATA
-            and size > 2 * (WINDOW + head)
+            and header.size > 2 * (WINDOW + head)
         )
         if slides:
-            size, stored = WINDOW + head, least(stored, head)
+            read, unpacked = least(header.stored, head), WINDOW + head
         elif skips and column.is_list and (header.kind == DATA_V2 or column.codec <= state.SNAPPY):
-            stored = least(stored, head - (count >> 2))  # enough to count its rows
+            read = least(header.stored, head - (count >> 2))
 
+    # The buffer has `room` for the checksum's scratch and then the bytes. Three bitmaps follow.
     bitmap = choose(is_data and column.top != 0, (count >> 6) + 2 << 3, 0)
-    room = choose(header.checksum == ABSENT, 0, header.stored + CHECKSUM_ROOM)
-    room = choose(room > size, room, size) + SLACK
+    scratch = choose(header.checksum == ABSENT, 0, header.stored + CHECKSUM_ROOM)
+    room = choose(scratch > unpacked, scratch, unpacked) + SLACK
     if room + 3 * bitmap > column.page.size:
         # Later pages are often a little larger.
         column.need = room + 3 * bitmap
         column.need += choose(count < column.left, column.need >> 2, 0)
         return state.NEEDS_PAGE
-    status = unpack_page(column, job, stored, size)
+    status = unpack_page(column, job, read, unpacked)
     if status != state.RUNNING:
         return status
     assign(column.values, region(column.page))
@@ -118,13 +121,14 @@ def open_page(column: Record, job: Record) -> int:
         rows = mark_rows(column)
         if rows >= 0 and skips and column.row + rows <= job.stop:
             return _leave_header(column, rows, rows)
-    is_cut = slides or stored < header.stored
+    is_cut = slides or read < header.stored
     if (
         (is_cut and not slides)
         or rows < 0
         or not mark_items(column, part(region(column.page), room + bitmap, 2 * bitmap))
     ):
-        column.peeked = column.at
+        # The kernel comes back to a page that it has not left, and then gets all of it.
+        column.whole_at = column.at
         return state.RUNNING if is_cut else state.BAD_LEVELS
     column.level, column.levels, column.item = 0, count, 0
     status = _open_values(column)
@@ -156,8 +160,11 @@ def _open_values(column: Record) -> int:
 @helper
 def _leave_header(column: Record, rows: int, passed: int) -> int:
     """So many `rows` start in the page."""
-    if column.promised and column.promised != rows:
-        return state.UNSERVED  # Arrow makes no use of the index, and so is not misled by it
+    promised = region(column.promised)
+    if promised[0]:
+        if promised[1] == 0 or load8(promised, 0) != rows:
+            return state.UNSERVED  # Arrow makes no use of the index, and so is not misled by it
+        assign(column.promised, part(promised, 8, promised[1] - 8))
     marks, step = region(column.marks), (column.rows - 1) // state.MARKS + 1
     mark = (column.row + step - 1) // step
     while mark * step < column.row + rows and 24 * mark < marks[1]:
@@ -165,6 +172,6 @@ def _leave_header(column: Record, rows: int, passed: int) -> int:
         store8(marks, 24 * mark + 8, column.row + 1)
         store8(marks, 24 * mark + 16, column.left)
         mark += 1
-    column.at, column.promised = column.body + column.header.stored, 0
+    column.at = column.body + column.header.stored
     column.row, column.left = column.row + passed, column.left - column.header.count
     return state.RUNNING

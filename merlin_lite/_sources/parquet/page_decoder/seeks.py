@@ -1,15 +1,26 @@
 """Jumping to a page near a row. From there the kernel walks."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from merlin_lite._sources.parquet import thrift
 from merlin_lite._sources.parquet.page_decoder import state
+from merlin_lite._sources.parquet.page_decoder.memory import region_of
 from merlin_lite._sources.parquet.page_decoder.words import Record
 from merlin_lite._sources.parquet.thrift import EACH, path
 from merlin_lite.plan.spans import Integers
 
 # In an OffsetIndex, each page's place, size and first row.
 _LOCATION = [path(1, EACH, field) for field in (1, 2, 3)]
+
+
+class OffsetIndex(NamedTuple):
+    """Each page's place, its first row, and how many it has."""
+
+    starts: Integers
+    rows: Integers
+    counts: Integers
 
 
 def jump_by_marks(columns: Record, marks: Integers, row: int) -> None:
@@ -22,20 +33,29 @@ def jump_by_marks(columns: Record, marks: Integers, row: int) -> None:
         columns[name][known] = values[known]
 
 
-def jump_by_index(column: Record, index: memoryview, row: int) -> None:
-    """To the page with `row`, unless the offset index is damaged."""
+def read_index(column: Record, stored: memoryview) -> OffsetIndex | None:
+    """None if it is plainly damaged, or has only one page."""
     try:
-        found = thrift.find(index, _LOCATION, len(index) // 7)
+        found = thrift.find(stored, _LOCATION, len(stored) // 7)
     except OSError:
-        return
+        return None
     starts, sizes, rows = (found.numbers[found.paths == own] for own in _LOCATION)
-    if not 0 < len(starts) == len(sizes) == len(rows):
-        return
+    if not 1 < len(starts) == len(sizes) == len(rows):
+        return None
     counts, stops = np.diff(rows, append=column["rows"]), starts + sizes
     is_inside = column["first"] <= starts[0] and stops[-1] <= column["limit"]
     is_in_order = rows[0] == 0 and min(counts.min(), sizes.min()) > 0
-    if is_inside and is_in_order and np.array_equal(stops[:-1], starts[1:]):
-        page = rows.searchsorted(row, side="right") - 1
-        if rows[page] > column["row"]:
-            column["at"], column["row"], column["promised"] = starts[page], rows[page], counts[page]
-            column["left"] = state.UNKNOWN if column["is_list"] else column["rows"] - rows[page]
+    is_sound = is_inside and is_in_order and np.array_equal(stops[:-1], starts[1:])
+    return OffsetIndex(starts, rows, counts) if is_sound else None
+
+
+def jump_by_index(column: Record, index: OffsetIndex, row: int) -> None:
+    """To the page with `row`, unless it has been opened. Later pages must match the index."""
+    page = index.rows.searchsorted(row, side="right") - 1
+    if index.starts[page] < column["at"]:
+        return
+    # Marks hold only what headers have said.
+    column["promised"], column["marks"] = region_of(index.counts[page:]), (0, 0)
+    if page:
+        column["at"], column["row"], column["levels"] = index.starts[page], index.rows[page], 0
+        column["left"] = state.UNKNOWN if column["is_list"] else column["rows"] - index.rows[page]

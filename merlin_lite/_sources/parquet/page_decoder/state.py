@@ -59,8 +59,11 @@ COLUMN = np.dtype(
         *_regions("marks dictionary"),
         *_numbers("dictionary_count"),
         # Where it stands: at the header of the next page, with so many rows begun and so many
-        # levels in the pages from there on. An offset index may have `promised` that page's rows.
-        *_numbers("status need need_from at row left promised peeked body"),
+        # levels in the pages from there on. An offset index may have `promised` each one's rows.
+        *_numbers("status need need_from at row left body"),
+        *_regions("promised"),
+        # Where the header is of a page whose first bytes proved too few.
+        *_numbers("whole_at"),
         ("header", HEADER),
         # Bytes of the file that Python has fetched, and some that it is to inflate or has.
         *_regions("fetched packed inflated"),
