@@ -1,7 +1,7 @@
 """Planning one rank's shuffled epoch, with no files, in a fresh process.
 
 The plan runs from the row groups' sizes to the parts of them that make each window. "Beyond
-share" counts the rows of other ranks in the row groups that this rank must decode.
+share" counts the rows of other ranks in the row groups that this rank reads from.
 """
 
 import time

@@ -110,7 +110,7 @@ def test_cases_are_measured_judged_and_drawn(data, tmp_path):
     results, printed = run(
         "benchmarks",
         *("--cases", "streaming", "first_batch", "slow_step", "--tables=histories"),
-        *("--without", "ray", "polars", "pyarrow", "duckdb"),
+        *("--without", "ray", "polars", "pyarrow", "duckdb", "--windows=524288"),
         *(f"--scale={SCALE}", f"--data={data}", "--turns=1", "--turn-seconds=0"),
         into=tmp_path,
     )
@@ -178,7 +178,7 @@ def test_the_other_commands_run(data, tmp_path):
     assert memory["rows"] == 2 * 8_384
     assert memory["growth_MiB"] > memory["counted_MiB"] > 0
 
-    (planning,), _ = run("benchmarks.planning", "--row-groups=100", "--ranks=8", into=tmp_path)
+    (planning,), _ = run("benchmarks.planning", "--row-groups=1000", "--ranks=8", into=tmp_path)
     assert planning["beyond_share"] < planning["share"]
 
     (opening,), _ = run("benchmarks.opening", "--files=3", "--groups", into=tmp_path)

@@ -10,9 +10,9 @@ from merlin_lite._pipeline.long_rows import LongRows
 from merlin_lite._pipeline.settings import Settings
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite.plan.budget import (
-    DEFAULT_WINDOW_ROWS,
     MIB,
     MOST_GPU_SLAB_ROWS,
+    USUAL_ROWS,
     Budget,
     Weights,
     fit_budget,
@@ -86,7 +86,7 @@ def cached_budget(
     def widen(narrow: Budget, weights: Weights, limit: int) -> Budget:
         if on_host:
             # A quarter is left for the threads' scratch. More than usual would gain nothing.
-            return widened(narrow, weights, limit * 3 // 4, 0, size, DEFAULT_WINDOW_ROWS + size)
+            return widened(narrow, weights, limit * 3 // 4, 0, size, USUAL_ROWS + size)
         levels = sum(field.layout.depth for field in contents.fields)
         return widened(narrow, weights, limit, levels, size, MOST_GPU_SLAB_ROWS)
 

@@ -11,7 +11,7 @@ from merlin_lite.plan.spans import Integers, Spans, running_total
 
 MIB = 1 << 20
 # The usual unit of work, and the least default window.
-DEFAULT_WINDOW_ROWS = 524_288
+USUAL_ROWS = 524_288
 USUAL_BYTES = 256 * MIB
 # One being delivered, one being decoded, and as much again for cursors, decoders and slabs.
 WINDOWS_PER_LIMIT = 4
@@ -34,7 +34,7 @@ _SCRATCH_PER_ROW = 24
 # The same per ragged level, where all columns are gathered at once.
 _SCRATCH_PER_LIST = 16
 # A GPU gathers a window faster than Python can ask for it, and so takes several at a time.
-MOST_GPU_SLAB_ROWS = 4 * DEFAULT_WINDOW_ROWS
+MOST_GPU_SLAB_ROWS = 4 * USUAL_ROWS
 # Less work than this at a time is mostly overhead.
 _LEAST_LOAD_ROWS = 65_536
 _LEAST_PART_BYTES = 4096
@@ -107,9 +107,7 @@ class Weights:
 
     def usual_rows(self) -> int:
         return (
-            DEFAULT_WINDOW_ROWS
-            if self.on_average(DEFAULT_WINDOW_ROWS) <= USUAL_BYTES
-            else self.rows_in(USUAL_BYTES)
+            USUAL_ROWS if self.on_average(USUAL_ROWS) <= USUAL_BYTES else self.rows_in(USUAL_BYTES)
         )
 
 

@@ -96,6 +96,7 @@ def test_an_empty_partition_value_is_null_as_the_protocol_says(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_gets_an_ordinary_error(tmp_path):
     write(tmp_path, events(0, 3))
+    pytest.importorskip("tblib.pickling_support").install()  # as Dask does
     with (
         multiprocessing.get_context("fork").Pool(1) as pool,
         pytest.raises(DataError, match="spawn"),

@@ -60,4 +60,8 @@ def asking(library: str, location: str, options: Mapping[str, Any] | None) -> It
             raise
         url = Url.parse(location)
         reason = redact(str(error), url, options or {}) if url else str(error)
-        raise DataError(f"{library} cannot read the table {shown(location)}: {reason}") from None
+        failure = DataError(f"{library} cannot read the table {shown(location)}: {reason}")
+        try:
+            raise failure from None
+        finally:
+            failure.__context__ = None  # once Dask is imported, it would be pickled too
