@@ -292,6 +292,7 @@ def test_a_cudf_frame_on_another_gpu_is_refused():
             Dataset(frame, device=0)
 
 
+@pytest.mark.slow
 def test_no_frame_library_is_imported_until_it_is_given():
     script = (
         "import sys, merlin_lite; merlin_lite.Dataset({'a': [1]}); "

@@ -97,6 +97,7 @@ def test_files_by_other_writers(tmp_path, served, write, seed):
 
 
 @pytest.mark.filterwarnings("ignore:This epoch has no batches")
+@pytest.mark.slow
 def test_public_files(shared_data, served):
     compared = 0
     for path in sorted(shared_data.rglob("*.parquet")):

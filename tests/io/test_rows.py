@@ -46,6 +46,7 @@ def described(batch):
 
 @pytest.mark.parametrize("targets", [None, "flag", "pair", "items", ["user.age", "big"]])
 @given(indices=st.lists(st.integers(0, COUNT - 1), min_size=1, max_size=30))
+@pytest.mark.slow
 def test_any_rows_make_the_batch_that_a_loader_would(targets, indices):
     rows = varied().rows(targets)
     (batch,) = Loader(varied(TABLE.take(indices)), len(indices), targets=targets)

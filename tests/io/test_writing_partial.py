@@ -61,6 +61,7 @@ def test_the_advice_names_the_safe_ways_and_what_would_go(tmp_path):
 
 
 @pytest.mark.parametrize(("old", "mode", "expected"), CASES)
+@pytest.mark.slow
 def test_at_no_moment_does_a_kill_lose_or_repeat_a_row(tmp_path, monkeypatch, old, mode, expected):
     """Each copy is what a kill would leave. The rerun is killed at each of its steps too."""
 
@@ -104,6 +105,7 @@ def test_a_failure_at_any_step_leaves_the_old_or_the_new(
 
 
 @pytest.mark.parametrize(("old", "mode", "expected"), CASES[:2])
+@pytest.mark.slow
 def test_a_store_that_stops_answering_midway(bucket, old, mode, expected):
     def fault(request):
         refused.append(any(refused) or request.method == "DELETE")

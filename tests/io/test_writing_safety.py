@@ -139,6 +139,7 @@ def test_the_working_directory_and_odd_names_can_be_written_to(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("had_data", [False, True])
+@pytest.mark.slow
 def test_at_no_moment_does_a_part_look_whole(tmp_path, monkeypatch, had_data):
     out = tmp_path / "out"
     if had_data:
@@ -160,6 +161,7 @@ def test_at_no_moment_does_a_part_look_whole(tmp_path, monkeypatch, had_data):
 
 @pytest.mark.parametrize("had_data", [False, True])
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space")])
+@pytest.mark.slow
 def test_a_failure_at_any_step_leaves_the_old_or_the_new(tmp_path, monkeypatch, had_data, failure):
     whole = len(snapshot(write(tmp_path / "whole") and tmp_path / "whole"))
     old, outcomes = tmp_path / "old", []

@@ -97,6 +97,7 @@ def drop_loaders(dataset, count):
             ENDINGS[number // 2 % 4](loader)
 
 
+@pytest.mark.slow
 def test_200_dropped_loaders_leave_nothing(folder):
     dataset = Dataset(folder, device="cpu")
     before = holdings()

@@ -171,6 +171,7 @@ def peak_of_loading_and_copying(lists, strings, out):
     return pa.default_memory_pool().max_memory()
 
 
+@pytest.mark.slow
 def test_decoders_and_writers_stay_within_twice_the_limit(tmp_path, sources):
     text = [f"{i:0{8 * WIDTH if 6_000 <= i < 6_000 + LONG else 1}}" for i in range(ROWS)]
     strings = write(tmp_path / "a", table().set_column(2, "items", pa.array(text)))

@@ -152,6 +152,7 @@ def peak_of_an_epoch(path):
     return pa.default_memory_pool().max_memory()
 
 
+@pytest.mark.slow
 def test_a_gather_s_scratch_counts_too(tmp_path):
     ids = np.arange(3_000_000)
     pq.write_table(pa.table({"a": ids, "b": ids}), tmp_path / "a.parquet", row_group_size=16_384)
