@@ -8,6 +8,7 @@ from merlin_lite.plan.spans import Integers
 
 # A row's address is `chunk << ROW_BITS | row`, among the decoded chunks at hand.
 ROW_BITS = 40
+ROW_MASK = (1 << ROW_BITS) - 1
 
 
 class Lanes(NamedTuple):

@@ -5,8 +5,6 @@ import numpy as np
 from merlin_lite.plan.gather import ROW_BITS
 from merlin_lite.plan.spans import Integers, Spans
 
-ROW_MASK = (1 << ROW_BITS) - 1
-
 
 def runs_of(rows: Spans, addresses: Spans) -> tuple[Spans, Integers]:
     """The same rows in runs whose addresses are consecutive too, and the first address of each."""

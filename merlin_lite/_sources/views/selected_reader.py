@@ -18,10 +18,10 @@ from merlin_lite._sources.cursor import Cursor
 from merlin_lite._sources.reader import columns_of, flatten_rows
 from merlin_lite._sources.reading import Chunk, Chunks, Reader, ReadOptions, Submit
 from merlin_lite._sources.source import Source
-from merlin_lite._sources.views.runs import ROW_MASK, by_chunk, runs_of
+from merlin_lite._sources.views.runs import by_chunk, runs_of
 from merlin_lite.backends.layout import WHOLE, Column, Crop, Picks, Take
 from merlin_lite.backends.protocol import Backend
-from merlin_lite.plan.gather import ROW_BITS
+from merlin_lite.plan.gather import ROW_BITS, ROW_MASK
 from merlin_lite.plan.selection import BitSelection, Selection
 from merlin_lite.plan.spans import Integers, Spans, running_total
 

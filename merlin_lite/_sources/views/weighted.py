@@ -16,10 +16,11 @@ from merlin_lite._parallel.task_pool import Task
 from merlin_lite._sources.memory import MemorySource
 from merlin_lite._sources.reading import Chunk, Chunks, Reader, ReadOptions, Submit
 from merlin_lite._sources.source import Bounds, Source, digest_of
-from merlin_lite._sources.views.runs import ROW_MASK, by_chunk, runs_of
+from merlin_lite._sources.views.runs import by_chunk, runs_of
 from merlin_lite._sources.views.selected import selection_digest
 from merlin_lite._sources.views.view import View
 from merlin_lite.backends.protocol import Backend
+from merlin_lite.plan.gather import ROW_MASK
 from merlin_lite.plan.selection import Selection
 from merlin_lite.plan.spans import Integers, Spans, running_total
 

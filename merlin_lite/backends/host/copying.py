@@ -5,10 +5,9 @@ import numpy.typing as npt
 
 from merlin_lite.backends.host.intrinsics import copy_bytes, load_int64, prefetch
 from merlin_lite.backends.host.jit import inline, lean_kernel
-from merlin_lite.plan.gather import ROW_BITS
+from merlin_lite.plan.gather import ROW_BITS, ROW_MASK
 from merlin_lite.plan.spans import Integers
 
-_ROW_MASK = (1 << ROW_BITS) - 1
 # Rows between asking for memory and needing it.
 _LOOKAHEAD = 24
 LINE = 64
@@ -17,7 +16,7 @@ PAGE = 4096
 
 @inline
 def address_of(chunks: Integers, pick: int, width: int) -> int:
-    return int(chunks[np.uint64(pick >> ROW_BITS)] + (pick & _ROW_MASK) * width)
+    return int(chunks[np.uint64(pick >> ROW_BITS)] + (pick & ROW_MASK) * width)
 
 
 @inline
@@ -59,7 +58,7 @@ def _kept(chunks: Integers, pick: int, limit: int, keep_last: bool) -> tuple[int
     offset = address_of(chunks, pick, 8)
     start, stop = load_int64(offset), load_int64(offset + 8)
     length = min(stop - start, limit)
-    return (pick & ~_ROW_MASK) + (stop - length if keep_last else start), length
+    return (pick & ~ROW_MASK) + (stop - length if keep_last else start), length
 
 
 @lean_kernel

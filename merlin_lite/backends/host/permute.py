@@ -19,9 +19,9 @@ from merlin_lite.plan.gather import (
     WINDOW,
     Lanes,
 )
+from merlin_lite.plan.keys import GOLDEN
 from merlin_lite.plan.spans import Integers
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUND_PAIRS = 4
 # Narrower halves make a visibly biased network.
 _LEAST_BITS = 8
@@ -30,7 +30,7 @@ _TILE = 1024
 
 
 @inline
-def _mix64(state: np.uint64) -> np.uint64:
+def mix64(state: np.uint64) -> np.uint64:
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
@@ -55,7 +55,7 @@ def _encipher(
     for i in range(count):
         high[i], low[i] = values[i] >> low_bits, values[i] & low_mask
     for pair in range(_ROUND_PAIRS):
-        keys = _mix64(key + np.uint64(pair + 1) * _GOLDEN)
+        keys = mix64(key + np.uint64(pair + 1) * GOLDEN)
         high_key, low_key = np.uint32(keys >> np.uint64(32)), np.uint32(keys)
         for i in range(count):
             upper = np.uint32(np.uint32(high[i] + _scramble(low[i], high_key)) & high_mask)
@@ -97,7 +97,7 @@ def _permute(
         while position < stop:
             start = position - position % window
             size = min(window, lane[SLOTS] - start)
-            window_key = _mix64(key + np.uint64(lane[ORIGIN] + start) * _GOLDEN)
+            window_key = mix64(key + np.uint64(lane[ORIGIN] + start) * GOLDEN)
             bits = _LEAST_BITS
             while 1 << bits < size:
                 bits += 1

@@ -9,11 +9,12 @@ import torch
 from merlin_lite.backends.host.intrinsics import high_product, load_int64
 from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.backends.host.memory import addresses, empty
+from merlin_lite.backends.host.permute import mix64
 from merlin_lite.backends.layout import Array, Batched, Column, Crop
 from merlin_lite.backends.sampling import TRIES, IdWeights
+from merlin_lite.plan.keys import GOLDEN
 from merlin_lite.plan.spans import Integers
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A set so empty that a probe nearly always ends at once, as the processor predicts.
 _SLOTS_PER_ID, _LEAST_SLOTS = 16, 128
 _NO_NUMBERS = np.empty(0, np.int64)
@@ -60,10 +61,7 @@ class _Sets:
 
 @inline
 def _word(state: np.uint64, index: int) -> np.uint64:
-    state = state + np.uint64(index + 1) * _GOLDEN
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+    return mix64(state + np.uint64(index + 1) * GOLDEN)
 
 
 @lean_kernel
@@ -88,7 +86,7 @@ def _crop(
 
 @inline
 def _home(slots: Integers, id_: int) -> np.uint64:
-    return (np.uint64(id_) * _GOLDEN >> np.uint64(32)) & np.uint64(len(slots) - 1)
+    return (np.uint64(id_) * GOLDEN >> np.uint64(32)) & np.uint64(len(slots) - 1)
 
 
 @inline
