@@ -1,7 +1,9 @@
+import fsspec
 import pytest
 
 from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._storage import remote_requests
+from merlin_lite._storage.remote_file import RemoteFile
 from tests.io.s3_server import ISOLATION, Bucket, serving
 
 
@@ -34,6 +36,25 @@ def pauses(monkeypatch):
 @pytest.fixture
 def bucket(proxy, pauses):
     return Bucket(proxy)
+
+
+@pytest.fixture
+def upload():
+    store = fsspec.filesystem("memory")
+
+    def copy(path):
+        store.pipe("/seeks/a.parquet", path.read_bytes())
+        return "memory://seeks/a.parquet"
+
+    yield copy
+    store.store.pop("/seeks/a.parquet", None)
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    sizes, fill = [], RemoteFile._fill
+    monkeypatch.setattr(RemoteFile, "_fill", lambda *a: sizes.append(len(a[2])) or fill(*a))
+    return sizes
 
 
 @pytest.fixture

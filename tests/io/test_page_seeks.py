@@ -1,20 +1,18 @@
 """The page decoder starts at any row, goes on from there, and reads little else."""
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import DataError, Dataset, Hash, Loader
+from merlin_lite import Dataset, Hash, Loader
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._sources.kept import Memo
 from merlin_lite._sources.parquet import thrift
 from merlin_lite._sources.parquet.page_decoder import requests
 from merlin_lite._sources.parquet.page_decoder.cursor import PageCursor
 from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
-from merlin_lite._sources.parquet.page_decoder.headers import first_header, verify_pages
-from merlin_lite._storage.remote_file import RemoteFile
+from merlin_lite._sources.parquet.page_decoder.headers import verify_pages
 from merlin_lite.backends.host.backend import HostBackend
 from tests.io.random_pages import KINDS, random_column, random_conversions, random_options
 from tests.io.test_page_decoder import by_duckdb, by_polars
@@ -49,25 +47,6 @@ class Pages:
             memo.room = int(rng.choice([0, 5000, 1 << 30]))
             self.read(start, stop, memo)
             lanes[lane] = stop, memo
-
-
-@pytest.fixture
-def upload():
-    store = fsspec.filesystem("memory")
-
-    def copy(path):
-        store.pipe("/seeks/a.parquet", path.read_bytes())
-        return "memory://seeks/a.parquet"
-
-    yield copy
-    store.store.pop("/seeks/a.parquet", None)
-
-
-@pytest.fixture
-def fetched(monkeypatch):
-    sizes, fill = [], RemoteFile._fill
-    monkeypatch.setattr(RemoteFile, "_fill", lambda *a: sizes.append(len(a[2])) or fill(*a))
-    return sizes
 
 
 @pytest.fixture
@@ -253,65 +232,6 @@ def test_a_wrong_offset_index_leaves_the_column_to_arrow(tmp_path):
     flat, lists = pages.decode(0, range(row, row + 9), pages.fields, Memo())
     assert flat is None
     assert lists is not None
-
-
-def miscounted(folder, column, page_number, change, **options):
-    """Twenty pages of 50 values, of which one has another count in its header."""
-    path, ids = folder / "a.parquet", np.arange(1000)
-    table = pa.table({"flat": ids, "list": pa.ListArray.from_arrays(np.arange(1001), ids)})
-    options |= {"use_dictionary": False, "data_page_size": 1, "write_batch_size": 50}
-    pq.write_table(table, path, write_page_checksum=True, **options)
-    data = bytearray(path.read_bytes())
-    at = pq.read_metadata(path).row_group(0).column(int(column == "list")).data_page_offset
-    for _ in range(page_number):
-        length, header = first_header(bytes(data[at:]))
-        at += length + header["stored"]
-    count = thrift.find(bytes(data[at:]), [thrift.path(5, 1), thrift.path(8, 1)])
-    assert count.numbers.tolist() == [50]
-    data[at + count.starts[0]] += 2 * change
-    path.write_bytes(data)
-    return path, table
-
-
-@pytest.mark.parametrize("is_remote", [False, True])
-@pytest.mark.parametrize("has_index", [False, True])
-@pytest.mark.parametrize("version", ["1.0", "2.0"])
-@pytest.mark.parametrize("column", ["flat", "list"])
-def test_a_wrong_count_shifts_no_rows(tmp_path, upload, column, version, has_index, is_remote):
-    options = {"data_page_version": version, "write_page_index": has_index}
-    for change, room in (-1, 0), (1, 0), (-1, 1 << 30):
-        path, table = miscounted(tmp_path, column, 5, change, **options)
-        place = upload(path) if is_remote else path
-        # The page has rows 250 to 300: a seek past it, one before it, and a cursor's second seek.
-        cases = [[(400, 450)], [(120, 450)], [(10, 20), (400, 450)], [(0, 20), (400, 450)]]
-        if has_index or room or not is_remote:
-            cases.append([(0, 450)])
-        pages = Pages(place, table)
-        for *earlier, last in cases:
-            memo = Memo()
-            memo.room = room
-            # Only its index is asked about a remote page that is jumped over.
-            if has_index and is_remote and last[0] > 300:
-                read_all(pages, [*earlier, last], memo)
-                continue
-            with pytest.raises(DataError, match=f"in column '{column}'"):
-                read_all(pages, [*earlier, last], memo)
-
-
-def read_all(pages, runs, memo):
-    for start, stop in runs:
-        pages.read(start, stop, memo)
-
-
-def test_counts_that_add_up_before_the_last_page_are_refused(tmp_path):
-    path, table = tmp_path / "a.parquet", pa.table({"x": np.arange(1001)})
-    pq.write_table(table, path, use_dictionary=False, data_page_size=1, write_batch_size=50)
-    data = bytearray(path.read_bytes())
-    count = thrift.find(bytes(data[4:]), [thrift.path(5, 1), thrift.path(8, 1)])
-    data[4 + count.starts[0]] += 2
-    path.write_bytes(data)
-    with pytest.raises(DataError, match="do not hold the rows"):
-        Pages(path, table).read(400, 450)
 
 
 def test_a_remote_chunk_is_walked_once(tmp_path, upload, fetched):

@@ -1,12 +1,13 @@
 """Confirming the counts in a chunk's page headers, which no checksum covers.
 
-A wrong one shifts all later rows of its column, and shows only at the chunk's end. So a cursor
-that stops short of that has the remaining pages walked, once for each chunk.
+A wrong one shifts all later rows of its column, or cuts a list short, and shows only in the
+chunk's total. So a cursor that stops short of the end has the remaining pages walked, once for
+each chunk. A remote chunk is spared that for as long as its pages leave no doubt (`evidence.py`).
 """
 
 import numpy as np
 
-from merlin_lite._sources.parquet.page_decoder import state
+from merlin_lite._sources.parquet.page_decoder import evidence, state
 from merlin_lite._sources.parquet.page_decoder.headers import has_values
 from merlin_lite._sources.parquet.page_decoder.memory import taken
 from merlin_lite._sources.parquet.page_decoder.open_group import OpenGroup
@@ -14,29 +15,31 @@ from merlin_lite._sources.parquet.page_decoder.requests import Columns, Job
 from merlin_lite._sources.parquet.page_decoder.words import Record
 from merlin_lite.plan.spans import Integers
 
+# A page this large is worth a request for its header alone.
+_LARGE_PAGE = 128 << 10
 
-def confirm_counts(group: OpenGroup, records: Record, job: Job, has_skipped: bool) -> None:
-    """Raise OSError if the counts that a cursor's records go by differ from the footer's.
 
-    Remote bytes are fetched for this only after a skip, and if no offset index vouches for them.
-    """
+def confirm_counts(group: OpenGroup, records: Record, job: Job) -> None:
+    """Raise OSError if the counts that a cursor's records went by differ from the footer's."""
     if group.confirmed().all():
         return
-    is_indexed, is_served = records["promised"]["address"] != 0, records["status"] != state.UNSERVED
-    is_held = (records["fetched_from"] <= records["first"]) & (
-        records["fetched_to"] >= records["end"]
-    )
-    is_at_hand = is_held | (job.record["descriptor"] >= 0)
+    has_index = records["promised"]["address"] != 0
+    is_doubted = records["doubt"] > (evidence.SURE_IF_TIDY if group.is_tidy else evidence.SURE)
     # Where a page differs from the index, either may be at fault.
-    is_worth_fetching = np.where(is_indexed, ~is_served, is_served & has_skipped)
+    is_doubted |= has_index & (records["status"] == state.UNSERVED)
+    is_at_hand = (job.record["descriptor"] >= 0) | (
+        (records["fetched_from"] <= records["first"]) & (records["fetched_to"] >= records["end"])
+    )
+    is_sparse = has_index & (records["header"]["stored"] >= _LARGE_PAGE)
+    by_headers = is_at_hand | is_doubted & is_sparse
     with group.lock:
-        group.confirm(~is_indexed & _has_ended(records))
-        is_doubted = ~group.confirmed()
-        for which, headers_only in (is_at_hand, True), (is_worth_fetching & ~is_at_hand, False):
-            if len(numbers := np.flatnonzero(which & is_doubted)):
+        group.confirm(~has_index & _has_ended(records))
+        for which, headers_only in (by_headers, True), (is_doubted & ~by_headers, False):
+            if len(numbers := np.flatnonzero(which & ~group.confirmed())):
                 is_walked = _Walk(group, numbers).to_end(job, headers_only)
                 group.confirm(numbers[is_walked])
                 records["status"][numbers[~is_walked]] = state.UNSERVED
+    records["doubt"] = evidence.SURE
 
 
 def _has_ended(records: Record) -> Record:
@@ -62,15 +65,16 @@ class _Walk(Columns):
         if headers_only:
             # Each level is taken for a row, and all columns are to end at the same one.
             stop = int(records["entries"].max())
-            records["is_list"], records["marks"], records["row"] = 0, (0, 0), stop - records["left"]
-        job.record["stop"], bound, job.bound = stop, job.bound, stop
+            records["is_list"], records["marks"] = 0, (0, 0)
+            records["row"] = stop - records["left"]
+        ahead = job.ahead
+        job.record["stop"], job.bound, job.ahead = stop, stop, 0 if headers_only else ahead
         self.run(job)
-        job.bound = bound
+        job.ahead = ahead
         is_walked = records["status"] == state.DONE
         # A count may be too high by just what the last pages hold.
         for number in np.flatnonzero(is_walked & ~_has_ended(records)).tolist():
-            at, end = int(records["at"][number]), int(records["end"][number])
-            if has_values(self._file, at, end):
+            if has_values(self._file, int(records["at"][number]), int(records["end"][number])):
                 raise self.damage(number, state.BAD_ROWS)
         return is_walked
 

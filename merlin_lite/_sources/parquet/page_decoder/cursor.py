@@ -9,6 +9,7 @@ from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.conversions import converted, null_word, stored_items
 from merlin_lite._sources.parquet.page_decoder.counts import confirm_counts
 from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionary
+from merlin_lite._sources.parquet.page_decoder.evidence import UNSURE
 from merlin_lite._sources.parquet.page_decoder.memory import (
     Allocate,
     region_of,
@@ -55,7 +56,7 @@ class PageCursor(Columns):
         job.record["start"], job.record["stop"] = rows.start, rows.stop
         self.run(job)
         self._row, self._results = rows.stop, None
-        confirm_counts(self.group, records, job, has_skipped=False)
+        confirm_counts(self.group, records, job)
         if rows.stop < self.group.rows:
             self._drop_spent_dictionaries()
         return results.columns()
@@ -79,13 +80,13 @@ class PageCursor(Columns):
         job.record["stop"] = row
         with self.group.lock:
             self.group.jump(self.records, row, are_new=not self._row)
-            is_known = self.group.confirmed() | (self.records["promised"]["address"] != 0)
-            if job.ahead >= self.group.rows and not is_known.all():
-                job.bound = (
-                    self.group.rows
-                )  # all is about to be walked, and other lanes can borrow it
+            # Pages are passed on their headers' word.
+            is_doubted = ~self.group.confirmed() & (self.records["promised"]["address"] == 0)
+            self.records["doubt"][is_doubted] = UNSURE
+            # All is about to be walked, and other lanes can borrow it.
+            if job.ahead >= self.group.rows and is_doubted.any():
+                job.bound = self.group.rows
             self.run(job)
-            confirm_counts(self.group, self.records, job, has_skipped=True)
 
     def _set_dictionaries(self, numbers: list[int], job: Job) -> None:
         with self.group.lock:

@@ -71,6 +71,8 @@ def read_header(data: Region, size: int, header: Record) -> int:
             slot = (fields & 255) + 3
         elif 0x804 <= fields <= 0x807:
             slot = (fields & 255) + 1
+        elif fields == 0x50503 or fields == 0x802:  # in v1, among the page's statistics
+            slot = 9
         if slot >= 0:
             store8(slots, 8 * slot, value >> 1 ^ -(value & 1))
     return 0

@@ -9,6 +9,7 @@ import numpy as np
 
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionaries
+from merlin_lite._sources.parquet.page_decoder.evidence import TIDY_WRITERS
 from merlin_lite._sources.parquet.page_decoder.fetching import Fetcher
 from merlin_lite._sources.parquet.page_decoder.memory import taken
 from merlin_lite._sources.parquet.page_decoder.plan import Plan
@@ -41,6 +42,7 @@ class OpenGroup:
         # One thread seeks or reads dictionaries at a time, so that the next need not.
         self.lock = threading.RLock()
         self._chunks, self._index = group.cached.chunks, group.index
+        self.is_tidy = self._chunks.writer.startswith(TIDY_WRITERS)
         self._leaves = plan.leaves[is_served]
         self._indexes: dict[int, OffsetIndex] | None = None
 
@@ -70,6 +72,8 @@ class OpenGroup:
         """Take records towards this row: by offset indexes, or else by marks. Needs the lock."""
         if self._indexes is None:
             self._indexes = self._read_indexes()
+            starts = self.records["first"].tolist()
+            self.fetcher.indexes = {starts[n]: own for n, own in self._indexes.items()}
         if are_new and row:
             self.jump_to_mark(records, row)
             indexed = list(self._indexes)

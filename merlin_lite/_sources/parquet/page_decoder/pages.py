@@ -6,6 +6,7 @@ A step that ends in a request changes nothing that matters, and so can be taken 
 
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.checksums import CHECKSUM_ROOM
+from merlin_lite._sources.parquet.page_decoder.evidence import doubt_count
 from merlin_lite._sources.parquet.page_decoder.headers import (
     ABSENT,
     DATA,
@@ -55,7 +56,7 @@ def find_page(column: Record, job: Record) -> int:
     )
     if stored | size | count | column.limit - body - stored | most - size < 0:
         return state.BAD_HEADER
-    if header.kind == DICTIONARY and column.at == column.first:
+    if header.kind == DICTIONARY and header.definitions == ABSENT and column.at == column.first:
         if not column.is_dictionary:
             column.at = body + stored
             return state.RUNNING
@@ -130,6 +131,8 @@ def open_page(column: Record, job: Record) -> int:
         # The kernel comes back to a page that it has not left, and then gets all of it.
         column.whole_at = column.at
         return state.RUNNING if is_cut else state.BAD_LEVELS
+    if job.descriptor < 0:
+        column.doubt |= doubt_count(column)
     column.level, column.levels, column.item = 0, count, 0
     status = _open_values(column)
     return status if status != state.RUNNING else _leave_header(column, rows, 0)

@@ -45,7 +45,7 @@ def _regions(names: str) -> list[tuple[str, np.dtype[np.void]]]:
 
 # `definitions` and `repetitions` are the levels' encodings in a v1 page, and their sizes in v2.
 HEADER = np.dtype(
-    _numbers("kind size stored checksum count encoding definitions repetitions is_packed")
+    _numbers("kind size stored checksum count encoding definitions repetitions is_packed nulls")
 )
 
 COLUMN = np.dtype(
@@ -62,6 +62,8 @@ COLUMN = np.dtype(
         # levels in the pages from there on. An offset index may have `promised` each one's rows.
         *_numbers("status need need_from at row left body"),
         *_regions("promised"),
+        # The worst that `evidence.py` has said of a remote page's count.
+        *_numbers("doubt"),
         # Where the header is of a page whose first bytes proved too few.
         *_numbers("whole_at"),
         ("header", HEADER),
