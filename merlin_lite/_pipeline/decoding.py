@@ -12,6 +12,7 @@ from merlin_lite._pipeline.stats import Metered
 from merlin_lite._sources.reading import Chunk, Reader, ReadOptions
 from merlin_lite._sources.views.selected_reader import SelectedReader
 from merlin_lite.plan.loads import Load
+from merlin_lite.plan.spans import Integers
 from merlin_lite.plan.sweeps import Sweep
 
 
@@ -37,13 +38,13 @@ class Decoding:
     def supply(self, load: Load, room: Task[None]) -> Supply:
         """Decode the load's rows, starting once there is `room` for them."""
         if self._current is None or self._current[0] is not load.sweep:
-            self._current = load.sweep, self._reader(load.sweep)
+            self._current = load.sweep, self._reader(load.sweep, load.ends)
         addresses, tasks = self._current[1].read(load.rows, partial(self._submit, room))
         return Supply(addresses, self._groups, tasks)
 
-    def _reader(self, sweep: Sweep) -> Reader:
+    def _reader(self, sweep: Sweep, ends: Integers) -> Reader:
         contents, backend = self._resources.contents, self._resources.backend
-        options = replace(self._options, epoch=sweep.epoch)
+        options = replace(self._options, epoch=sweep.epoch, ends=ends.tolist())
         if sweep.selection is None:
             # A GPU would be sent all spans with every slab.
             options = replace(options, allows_gaps=not backend.gathers_together)

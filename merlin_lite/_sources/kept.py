@@ -18,6 +18,7 @@ class Memo(dict[Hashable, Any]):
     """The cursors of one run of rows, for one group of fields. Each decoder has keys of its own."""
 
     room = 0  # its even share of the limit, for reading ahead
+    end: int | None = None  # the row of its piece that it will stop at, or one beyond the piece
 
 
 class Kept:

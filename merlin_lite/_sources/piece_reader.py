@@ -1,5 +1,6 @@
 """Turning runs of rows into tasks, so that each run goes on from where the last read left it."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -153,6 +154,7 @@ class PieceReader:
         for piece, chunks, origin, stop, follows, keeps in runs:
             if not follows:
                 relay = _Relay(self._decode, self._kept, piece, fields, self._read, room)
+            relay.end = self._end(piece, stop.row)
             last = origin.tasks[group]() if origin else None
             after = [*filter(None, [last]), *(tasks[-1:] if follows else ())]
             for rows in chunks:
@@ -162,6 +164,12 @@ class PieceReader:
                 after = tasks[-1:]
             stop.tasks[group] = ref(tasks[-1])
         return tasks
+
+    def _end(self, piece: int, row: int) -> int | None:
+        """Where a run that has come to this row of the piece will stop."""
+        ends, first = self._options.ends, int(self._firsts[piece])
+        number = bisect_left(ends, first + row)
+        return ends[number] - first if number < len(ends) else None
 
     def _forget(self) -> None:
         oldest = self._read - IDLE_READS
@@ -183,13 +191,14 @@ class _Relay:
     fields: Sequence[Field]
     read: int
     room: int
+    end: int | None = None
     memo: Memo = field(default_factory=Memo)
 
     def decode(
         self, rows: range, take: tuple[int, ...] | None, put: tuple[int, ...] | None
     ) -> Chunk:
         memo, self.memo = (take and self.kept.take(take)) or self.memo, Memo()
-        memo.room = self.room
+        memo.room, memo.end = self.room, self.end
         chunk = self.work(self.piece, rows, self.fields, memo)
         if not (put and self.kept.put(put, memo, self.read)):
             self.memo = memo

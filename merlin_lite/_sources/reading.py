@@ -47,6 +47,7 @@ class ReadOptions:
     epoch: int = 0
     decoder_bytes: int = 0  # for all the tasks that decode at one time
     allows_gaps: bool = False  # whether the caller takes addresses in thousands of spans cheaply
+    ends: Sequence[int] = ()  # ascending rows that runs will stop at, and so need not fetch beyond
 
     def chunk_rows(self, piece_rows: Integers) -> Integers:
         """How many of each piece's average rows make a chunk."""

@@ -22,15 +22,22 @@ from merlin_lite.plan.sweeps import Sweep
 class InOrder:
     rows: Spans
     sweep: Sweep
+    whole: Spans | None = None  # the rows that it was split from
     key = 0
 
     @property
     def count(self) -> int:
         return self.rows.total
 
+    @property
+    def ends(self) -> Integers:
+        """The rows at which the rank's reading of the sweep stops."""
+        return (self.whole or self.rows).stops[-1:]
+
     def split(self, rows: int) -> Iterator[Self]:
+        whole = self.whole or self.rows
         for first in range(0, self.count, rows):
-            yield replace(self, rows=self.rows.cut(first, first + rows))
+            yield replace(self, rows=self.rows.cut(first, first + rows), whole=whole)
 
     def lanes(self, wanted: range) -> Lanes:
         return Lanes(0, self.count, wanted.start, len(wanted), 0)
@@ -82,6 +89,10 @@ class Shuffled(ABC):
     def stretches(self) -> Spans:
         """All that its lanes read in the sweep."""
         return Spans(self.deal.stretch_starts[self.own_lanes], self.deal.sizes[self.own_lanes])
+
+    @property
+    def ends(self) -> Integers:
+        return self.stretches.sorted().stops
 
     def split(self, rows: int) -> Iterator[Self]:
         """As many rounds at a time as have up to `rows` rows to read, and at least one."""

@@ -16,6 +16,7 @@ from merlin_lite._sources.parquet.page_decoder.headers import verify_pages
 from merlin_lite.backends.host.backend import HostBackend
 from tests.io.random_pages import KINDS, random_column, random_conversions, random_options
 from tests.io.test_page_decoder import by_duckdb, by_polars
+from tests.support import read_columns
 
 
 class Pages:
@@ -198,6 +199,21 @@ def test_lanes_fetch_and_decompress_each_page_about_once(tmp_path, upload, fetch
     assert sum(inflated) < 1.1 * pq.read_metadata(path).row_group(0).total_byte_size
     assert sum(fetched) < 1.15 * path.stat().st_size
     assert not room or len(fetched) <= 4 * 5  # for each lane: two indexes, two columns and a rest
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+@pytest.mark.parametrize(("shuffle", "most"), [(False, 0.3), (True, 0.5)])
+def test_a_rank_fetches_little_beyond_its_rows(tmp_path, upload, fetched, shuffle, most, is_split):
+    path, _ = written(tmp_path, write_page_index=True, data_page_size=1000)
+    loaders = []
+    for place in path, upload(path):
+        dataset = Dataset(place, device="cpu")
+        dataset = dataset.split([0.5, 0.5], seed=0)[0] if is_split else dataset
+        loaders.append(Loader(dataset, 500, shuffle, seed=0, global_size=4, global_rank=1))
+    fetched.clear()
+    local, remote = map(read_columns, loaders)
+    assert remote == local
+    assert sum(fetched) < most * path.stat().st_size
 
 
 def test_without_an_index_lanes_share_the_bytes_before_them(tmp_path, upload, fetched):

@@ -91,6 +91,7 @@ class MixedSource(Source):
                 piece_bytes=np.maximum(stored, decoded),
                 use_cudf=options.use_cudf and source.decodes_on_gpu,
                 cursor_bytes=options.cursor_bytes * quota // total,
+                ends=(),
             )
             readers.append(source.reader(own, backend, own_options))
         return _MixedReader(readers, self._sizes, self.quotas, options)

@@ -48,10 +48,12 @@ class SelectedReader:
         trim: Trim | None = None,
     ) -> None:
         self.faults: list[None] = []  # one for each chunk that had one
-        self._reader = source.reader(fields, backend, replace(options, allows_gaps=False))
         self._selection, self._groups = selection, [fields[group] for group in options.groups]
         self._edges = running_total(source.piece_rows)
         self._kept_edges = selection.count_before(self._edges)
+        last = self._covering(Spans.from_ranges((end - 1, end) for end in options.ends))
+        own_options = replace(options, allows_gaps=False, ends=last.stops.tolist())
+        self._reader = source.reader(fields, backend, own_options)
         self._is_whole = (np.diff(self._kept_edges) == source.piece_rows) & (trim is None)
         self._allows_gaps = options.allows_gaps and not trim and isinstance(selection, BitSelection)
         self._compaction = partial(_Compaction, source, self._edges, selection, trim, backend)

@@ -84,7 +84,7 @@ class PageCursor(Columns):
             is_doubted = ~self.group.confirmed() & (self.records["promised"]["address"] == 0)
             self.records["doubt"][is_doubted] = UNSURE
             # All is about to be walked, and other lanes can borrow it.
-            if job.ahead >= self.group.rows and is_doubted.any():
+            if is_doubted.any():
                 job.bound = self.group.rows
             self.run(job)
 

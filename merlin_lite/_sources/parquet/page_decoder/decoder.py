@@ -53,7 +53,7 @@ class PageDecoder:
                 group = self._open_group(piece, tuple(fields))
                 memo[PageCursor] = PageCursor(group, self._allocate, self._chunk_bytes)
             cursor = memo[PageCursor]
-            columns = self._read(cursor, piece, rows, memo.room) if cursor.fields else []
+            columns = self._read(cursor, piece, rows, memo) if cursor.fields else []
         except Exception:
             with blaming(self._source.describe(piece)):
                 raise
@@ -66,16 +66,16 @@ class PageDecoder:
             found[place] = column
         return found
 
-    def _read(self, cursor: PageCursor, piece: int, rows: range, room: int) -> list[Column | None]:
+    def _read(self, cursor: PageCursor, piece: int, rows: range, memo: Memo) -> list[Column | None]:
         group, file = cursor.group, cursor.group.file
         # Half of the room is for pages and dictionaries.
-        ahead = max(
-            len(rows), min(group.rows, group.rows * room // 2 // max(1, group.stored_bytes))
-        )
-        later = [row for row in list(self._starts.get(piece, ())) if row >= rows.stop]
+        fitting = group.rows * memo.room // 2 // max(1, group.stored_bytes)
+        ahead = max(len(rows), min(group.rows, fitting))
+        ends = [group.rows, memo.end or group.rows, *self._starts.get(piece, ())]
+        bound = min(row for row in ends if row >= rows.stop)
         with _descriptor(file) as descriptor:
             size = min(self._buffer_bytes, group.stored_bytes + 256)
-            job = Job(group.fetcher, descriptor, size, ahead, min(later, default=group.rows))
+            job = Job(group.fetcher, descriptor, size, ahead, bound)
             columns = cursor.read(rows, job)
         self._buffer_bytes = max(self._buffer_bytes, job.buffer_bytes)
         add_reading(job.record["nanoseconds"] / 1e9)
