@@ -99,7 +99,7 @@ class Pool(Watched):
 
     def wait(self, task: Task[Result]) -> Result:
         with self._lock:
-            self._awaited = task
+            self._awaited, self._resting = task, False
             while task.work is not None and not self.closed:
                 self._settled.wait(INTERRUPTIBLE_SECONDS)
             self._awaited = None
@@ -115,7 +115,7 @@ class Pool(Watched):
             return any(task.error is not None for task in self._unsuccessful)
 
     def rest(self) -> None:
-        """Let the threads end once all work is done, until more is submitted."""
+        """Let the threads end once all work is done, until the pool is used again."""
         with self._lock:
             self._resting = True
             self._work_to_do.notify_all()

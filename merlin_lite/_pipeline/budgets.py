@@ -27,7 +27,9 @@ from merlin_lite.plan.passes import PassPlan
 AnyLoad = TypeVar("AnyLoad", InOrder, Load)
 
 
-def pass_budget(contents: Contents, settings: Settings, pass_: PassPlan, is_cached: bool) -> Budget:
+def pass_budget(
+    contents: Contents, settings: Settings, pass_: PassPlan, is_cached: bool, threads: int = 1
+) -> Budget:
     """A cache is filled in loads of any size, so no window has to be decoded whole."""
     share, limit = max(1, -(-contents.rows // pass_.schedule.world)), settings.memory_limit
     held, lanes = (1, 1) if is_cached else (pass_.window, pass_.lanes)
@@ -37,7 +39,7 @@ def pass_budget(contents: Contents, settings: Settings, pass_: PassPlan, is_cach
         needed = least_limit(*even, held, size)
         _check_saved_window(pass_, limit, needed, held)
         room = left_for_rows(limit, len(contents.fields), needed)
-        return fit_budget(*even, room, held, size, lanes)
+        return fit_budget(*even, room, held, size, lanes, threads)
 
     weights = contents.weights.uneven(long_rows.decoded, lanes, 1)
     gathered = contents.gathered_weights.uneven(long_rows.gathered, pass_.lanes, pass_.window)
@@ -55,7 +57,7 @@ def pass_budget(contents: Contents, settings: Settings, pass_: PassPlan, is_cach
     # With no room to spare, long rows would be decoded one by one.
     work = held, 1 if is_cached else size
     room = max(limit, least_limit(weights, gathered, *work) + limit // 4)
-    tight = fit_budget(weights, gathered, room, *work, lanes)
+    tight = fit_budget(weights, gathered, room, *work, lanes, threads)
     # The slabs of usual loads are still alive when the long rows come.
     usual = fit_budget(*even, max(limit // 2, least_limit(*even, held, size)), held, size)
     return replace(

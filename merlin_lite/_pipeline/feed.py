@@ -72,7 +72,11 @@ class Feed:
         self._cut = array_batches if settings.as_arrays else as_tensors
         budget = setup.decoding
         backend = open_backend(
-            self._device, trim=budget.trim, release=not budget.overlap, room=setup.scratch_bytes
+            self._device,
+            trim=budget.trim,
+            release=not budget.overlap,
+            room=setup.scratch_bytes,
+            reused=setup.reused_bytes,
         )
         self.pool = Pool(setup.threads)
         self._closer = on_drop(self.pool.close)
@@ -124,14 +128,15 @@ class Feed:
 
         steps = plan_steps(self._fit(work.loads, budget), work.batches)
         recipe, keys = resources.contents.recipe, (self._settings.seed, pass_.start.epoch)
-        return SlabQueue(self.pool, SlabMaker(resources, supplier, recipe, slots, *keys), steps)
+        maker = SlabMaker(resources, supplier, recipe, slots, *keys, self._setup.gather_edges)
+        return SlabQueue(self.pool, maker, steps)
 
     def _run(self, queue: SlabQueue, likely_next: PassPlan | None) -> Iterator[RawBatch]:
         meter, waiting_since = self._retained.meter, time.perf_counter()
         while under_way := queue.fill():
-            slab = queue.take()
             if likely_next and queue.is_in_last_load:
                 self._run_ahead(likely_next, queue.LENGTH - under_way)
+            slab = queue.take()
             meter.wait_seconds += time.perf_counter() - waiting_since
             for tensors in self._cut(slab.columns):
                 yield tensors, slab.handover
@@ -160,7 +165,8 @@ class Feed:
             return
         budget = replace(self._setup.decoding, load_rows=size, slab_rows=size, tight=None)
         queue = self._queue(self._pass, self._pass.work(step), budget, free_slots(budget))
-        yield from islice(self._run(queue, None), self._setup.decoding.load_rows // size)
+        # One more, for the rows that were carried into it.
+        yield from islice(self._run(queue, None), self._setup.decoding.load_rows // size + 1)
 
     def _decoded(self) -> _Supplying:
         return Decoding(self._resources, self._setup, self._settings).supply
@@ -175,8 +181,7 @@ class Feed:
             retained.caches[key] = self._fill(pass_, rows)
             retained.meter.wait_seconds += time.perf_counter() - started
             retained.meter.cache_bytes = retained.caches[key].nbytes
-        size = contents.weights.bytes_of(self._setup.decoding.slab_rows) // 4
-        groups = group_fields(contents, size, self._setup.threads, self._setup.mixes)
+        groups = group_fields(contents, 1, self._setup.mixes)
         return partial(retained.caches[key].supply, groups)
 
     def _fill(self, pass_: PassPlan, rows: Spans) -> Cache:

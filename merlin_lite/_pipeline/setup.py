@@ -16,9 +16,11 @@ from merlin_lite.plan.budget import MANY_COLUMNS, MIB, SLOT_BYTES, Budget, slab_
 from merlin_lite.plan.passes import PassPlan
 from merlin_lite.plan.spans import running_total
 
-# Enough work to be worth a task, and little enough to be in cache when it is gathered.
+# Enough work to be worth a task.
 _TASK_BYTES = 8 * MIB
 _LEAST_GROUP_LIMIT = 32
+# So many tasks to a slab leave no thread idle for long.
+_GATHERS_PER_THREAD = 4
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,12 @@ class Setup:
     mixes: bool  # whether lanes are permuted before slabs are gathered from them
     use_cudf: bool
     decode_groups: list[slice]  # the fields of each decoding task
+    gather_edges: list[int]  # the fields at which a group's gather is cut into tasks
     threads: int
     decoding: Budget
     delivery: Budget
     scratch_bytes: int  # for each thread
+    reused_bytes: int  # of buffers that are kept for the next load or slab
 
 
 def is_cached(settings: Settings, pass_: PassPlan) -> bool:
@@ -42,49 +46,42 @@ def is_cached(settings: Settings, pass_: PassPlan) -> bool:
 def choose_setup(
     contents: Contents, settings: Settings, pass_: PassPlan, device: torch.device, threads: int
 ) -> Setup:
-    cached = is_cached(settings, pass_)
-    budget = pass_budget(contents, settings, pass_, cached)
-    delivery = budget = replace(budget, slab_rows=max(budget.slab_rows, settings.batch_size))
-
+    cached, on_host, limit = is_cached(settings, pass_), device.type == "cpu", settings.memory_limit
     use_cudf = uses_cudf(settings.decoder, device, has_work=contents.source.decodes_on_gpu)
-
-    row_bytes = int(contents.piece_bytes.sum()) / max(1, contents.rows)
-    size = budget.chunk_bytes
-    if not contents.long_rows(settings.memory_limit):
-        size = min(size, int(row_bytes * budget.load_rows))
+    budget = pass_budget(contents, settings, pass_, cached, threads)
+    delivery = budget = replace(budget, slab_rows=max(budget.slab_rows, settings.batch_size))
     if cached:
-        delivery = cached_budget(budget, contents, settings, pass_, device.type == "cpu")
-    mixes = device.type == "cpu" and pass_.window > 1.5 * delivery.slab_rows and not budget.tight
+        delivery = replace(cached_budget(budget, contents, settings, pass_, on_host), overlap=True)
+    mixes = on_host and pass_.window > 1.5 * delivery.slab_rows and not budget.tight
+
+    load_bytes = int(_row_bytes(contents) * budget.load_rows)
+    chunk_bytes = min(budget.chunk_bytes, np.inf if contents.long_rows(limit) else load_bytes)
     groups = [slice(0, len(contents.fields))]
     if not (use_cudf or contents.source.row_major):
-        lane_bytes = int(row_bytes * budget.load_rows) // (1 if cached else pass_.lanes)
-        groups = group_fields(
-            contents, size if budget.tight else min(size, lane_bytes), threads, mixes
-        )
+        lane_bytes = np.inf if budget.tight else load_bytes // (1 if cached else pass_.lanes)
+        count = min(chunk_bytes, lane_bytes) // _TASK_BYTES
+        groups = group_fields(contents, min(count, max(_LEAST_GROUP_LIMIT, 2 * threads)), mixes)
     share = _largest_share(contents, groups)
-    threads = min(threads, budget.decoders(int(size * share)))
+    threads = min(threads, budget.decoders(int(chunk_bytes * share)))
 
     # A thread that is gathering has no use for its share of the decoders' memory.
     scratch = budget.decoder_bytes // threads
     if cached:
-        scratch = min(scratch, settings.memory_limit // 8 // threads)
-        held = contents.weights.bytes_of(pass_.window, 2) + pass_.window * SLOT_BYTES
-        slabs = slab_bytes(contents.gathered_weights, delivery.slab_rows)
-        mixes = mixes and held + slabs + threads * scratch <= settings.memory_limit
-        delivery = replace(delivery, overlap=True)
+        scratch = min(scratch, limit // 8 // threads)
+        mixes = mixes and _held_by_mixing(contents, pass_, delivery) + threads * scratch <= limit
+    elif mixes and (left := _scratch_beside_mixing(contents, pass_, budget, share, threads)):
+        scratch = left
     else:
-        left = (budget.decoder_bytes - pass_.window * SLOT_BYTES) // threads
-        task_rows = min(pass_.window, max(TASK_ROWS, pass_.window // pass_.lanes))
-        if mixes := mixes and task_rows * (row_bytes * share + SLOT_BYTES) <= left:
-            scratch = left - int(task_rows * row_bytes * share)
-    return Setup(cached, mixes, use_cudf, groups, threads, budget, delivery, scratch)
+        mixes = False
+    edges = _gather_edges(contents, delivery.slab_rows, threads)
+    reused = _reused_bytes(budget, limit)
+    return Setup(cached, mixes, use_cudf, groups, edges, threads, budget, delivery, scratch, reused)
 
 
-def group_fields(contents: Contents, size: int, threads: int, mixes: bool) -> list[slice]:
-    """Runs of fields that make one task each, where a chunk of all takes `size` bytes."""
+def group_fields(contents: Contents, count: int, mixes: bool) -> list[slice]:
+    """About so many runs of fields, with equal bytes. Those that are mixed have their own."""
     # The leaves of a struct stay together, as each task would decode all of it.
     runs = [(name, list(run)) for name, run in groupby(contents.fields, lambda f: f.leaf.column)]
-    count = max(1, min(size // _TASK_BYTES, max(_LEAST_GROUP_LIMIT, 2 * threads)))
     # A task holds a page and a dictionary of each of its columns, however few its rows.
     count = max(count, -(-len(runs) // MANY_COLUMNS))
     sizes = np.array([contents.column_bytes[name] for name, _ in runs], dtype=np.float64) + 1
@@ -96,8 +93,40 @@ def group_fields(contents: Contents, size: int, threads: int, mixes: bool) -> li
     return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
+def _gather_edges(contents: Contents, slab_rows: int, threads: int) -> list[int]:
+    count = min(contents.weights.bytes_of(slab_rows) // _TASK_BYTES, _GATHERS_PER_THREAD * threads)
+    starts = [group.start for group in group_fields(contents, count, mixes=False)]
+    # Narrow columns are shuffled in pairs.
+    return sorted({start + start % 2 * is_narrow(contents.fields[start]) for start in starts})
+
+
+def _row_bytes(contents: Contents) -> float:
+    return int(contents.piece_bytes.sum()) / max(1, contents.rows)
+
+
 def _largest_share(contents: Contents, groups: Sequence[slice]) -> float:
     """The part of all bytes that the largest group decodes."""
     columns = ({field.leaf.column for field in contents.fields[group]} for group in groups)
     largest = max(sum(contents.column_bytes[name] for name in names) for names in columns)
     return largest / max(1, sum(contents.column_bytes.values()))
+
+
+def _held_by_mixing(contents: Contents, pass_: PassPlan, delivery: Budget) -> int:
+    """Beside a cache: two mixed windows, and the slabs."""
+    windows = contents.weights.bytes_of(pass_.window, 2) + pass_.window * SLOT_BYTES
+    return windows + slab_bytes(contents.gathered_weights, delivery.slab_rows)
+
+
+def _scratch_beside_mixing(
+    contents: Contents, pass_: PassPlan, budget: Budget, share: float, threads: int
+) -> int:
+    """What a thread has left while it holds a lane both decoded and mixed: 0 if too little."""
+    rows = min(pass_.window, max(TASK_ROWS, pass_.window // pass_.lanes))
+    room = (budget.decoder_bytes - pass_.window * SLOT_BYTES) // threads
+    left = room - int(rows * _row_bytes(contents) * share)
+    return left if left >= rows * SLOT_BYTES else 0
+
+
+def _reused_bytes(budget: Budget, limit: int) -> int:
+    """Not where memory is short, as blocks are rounded up and lie idle."""
+    return 0 if budget.trim or budget.tight or not budget.overlap else limit * 7 // 8

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise, starmap
 from typing import NamedTuple, TypeAlias, cast
 
 from merlin_lite._parallel.task_pool import Pool, Task
@@ -83,6 +83,7 @@ class SlabMaker:
     _slots: MemorySlots
     _seed: int = 0
     _epoch: int = 0
+    _task_edges: Sequence[int] = ()  # the fields at which a group's gather is cut into tasks
     _carry: _Gathers = field(default_factory=list)
     _ahead: tuple[Task[None], list[Supply]] | None = None
 
@@ -90,8 +91,7 @@ class SlabMaker:
         resources = self._resources
         if step.load is not None:
             (self._done, self._supplies), self._ahead = self._ahead or self._start(step.load), None
-            if not step.ends_load:
-                self.look_ahead(step.next_load)
+            self.look_ahead(step.next_load)
 
         slab = [(self._recipe, step.slab)] if step.slab else []
         carry = [(resources.contents.plain, step.carry)] if step.carry else []
@@ -111,7 +111,7 @@ class SlabMaker:
         return sealed
 
     def look_ahead(self, load: Load | None) -> None:
-        """A load of many slabs takes long to decode, so it starts when the one before it does."""
+        """A load is queued with the one before it, and so is decoded while that is delivered."""
         if load is not None and self._slots:
             self._ahead = self._start(load)
 
@@ -126,10 +126,11 @@ class SlabMaker:
         backend, meter = resources.backend, resources.meter
 
         def gather(
-            fields: slice, own: _Decoded, picks: Task[list[Picks]], carry: _Gathers
+            fields: slice, own: _Decoded, first: int, picks: Task[list[Picks]], carry: _Gathers
         ) -> list[list[Gathered]]:
+            wanted = slice(fields.start - first, fields.stop - first)
             chunks = [
-                [column for task in tasks for column in task.result]
+                [column for task in tasks for column in task.result[wanted]]
                 for tasks in zip(*own, strict=True)
             ]
             chunks += [[gathered.column for gathered in task.result[0]] for task in carry]
@@ -147,15 +148,19 @@ class SlabMaker:
             plans = (plan.once_mixed() if is_mixed else plan for _, plan in work)
             picks = resources.submit("gather", partial(backend.pick, addresses, *plans))
             if backend.gathers_together:
-                jobs.append((slice(0, groups[-1].stop), decoded, picks))
+                jobs.append((slice(0, groups[-1].stop), decoded, 0, picks))
             else:
                 jobs += [
-                    (own, [chunks], picks) for own, chunks in zip(groups, decoded, strict=True)
+                    (fields, [chunks], group.start, picks)
+                    for group, chunks in zip(groups, decoded, strict=True)
+                    for fields in _cut(group, self._task_edges)
                 ]
         tasks = []
-        for number, (fields, own, picks) in enumerate(sorted(jobs, key=lambda job: job[0].start)):
+        for number, (fields, own, first, picks) in enumerate(
+            sorted(jobs, key=lambda job: job[0].start)
+        ):
             carry = self._carry[number : number + 1]
-            job = partial(gather, fields, own, picks, carry)
+            job = partial(gather, fields, own, first, picks, carry)
             tasks.append(resources.submit("gather", job, [picks, *carry, *chain(*own)]))
         return tasks
 
@@ -179,6 +184,11 @@ class SlabMaker:
             return Slab(_metered(columns, meter), backend.hand_over(columns))
 
         return resources.submit("gather", seal, tasks)
+
+
+def _cut(group: slice, edges: Sequence[int]) -> Iterator[slice]:
+    inside = (edge for edge in edges if group.start < edge < group.stop)
+    return starmap(slice, pairwise([group.start, *inside, group.stop]))
 
 
 def _metered(columns: list[Gathered], meter: Meter) -> list[Gathered]:

@@ -69,13 +69,13 @@ def settle_device(device: torch.device | None) -> torch.device:
 
 
 def open_backend(
-    device: torch.device, *, trim: bool, release: bool = False, room: int = 0
+    device: torch.device, *, trim: bool, release: bool = False, room: int = 0, reused: int = 0
 ) -> Backend:
     """On the host, `trim` asks that decoded columns take no more memory than they need, `release`
-    that freed pages go back to the system, which is slow, and `room` is the bytes that each thread
-    may use to gather faster."""
+    that freed pages go back to the system, which is slow, `room` is the bytes that each thread
+    may use to gather faster, and `reused` those that may be kept for later buffers."""
     if device == CPU:
-        return HostBackend(trim=trim, release=release, room=room)
+        return HostBackend(trim=trim, release=release, room=room, reused=reused)
     _import("cupy", 'Reinstall it to match torch, or pass device="cpu".')
     from merlin_lite.backends.cuda.backend import CudaBackend
 

@@ -23,8 +23,8 @@ MANY_COLUMNS = 1024
 # Its descriptions, and the objects that stand for it in chunks, slabs and batches.
 _COLUMN_BYTES = 12_000
 
-# Slabs queued behind the one being delivered.
-READ_AHEAD = 2
+# Slabs queued behind the one being delivered. The next load is decoded meanwhile.
+READ_AHEAD = 1
 # Those, the one being delivered, and the one that the loop's last batch keeps alive.
 _SLABS_ALIVE = READ_AHEAD + 2
 # A decoder needs the stored bytes, its levels and its growing buffers beside its result.
@@ -179,7 +179,13 @@ def left_for_rows(limit: int, columns: int, needed: int) -> int:
 
 
 def fit_budget(
-    weights: Weights, gathered: Weights, limit: int, window: int, batch_size: int, lanes: int = 1
+    weights: Weights,
+    gathered: Weights,
+    limit: int,
+    window: int,
+    batch_size: int,
+    lanes: int = 1,
+    threads: int = 1,
 ) -> Budget:
     """Split `limit` bytes. `window` is the rows that must be held decoded together.
 
@@ -196,7 +202,8 @@ def fit_budget(
     if lanes > 1:
         chunk_bytes = min(chunk_bytes, max(held // lanes + held // 64, _LEAST_LANE_CHUNK_BYTES))
     cursor_bytes = min(spare // 4, 2 * lanes * weights.largest_piece)
-    room = limit - cursor_bytes - max(_DECODER_OVERHEAD * chunk_bytes, min(spare // 4, held))
+    decoding = min(spare // 4, held, _DECODER_OVERHEAD * threads * held // lanes)
+    room = limit - cursor_bytes - max(_DECODER_OVERHEAD * chunk_bytes, decoding)
 
     def cost(load_rows: int, slab_rows: int, overlap: bool) -> int:
         return weights.bytes_of(load_rows, 1 + overlap) + slabs(slab_rows)

@@ -14,7 +14,7 @@ import torch
 
 from merlin_lite import Dataset, Loader, Truncate
 from merlin_lite._pipeline import feed, mixing
-from merlin_lite.backends.host import narrow_columns, plain_lists
+from merlin_lite.backends.host import extents, narrow_columns
 from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.backends.layout import Column, Layout, Take
 from merlin_lite.plan.gather import GatherPlan, Lanes
@@ -32,8 +32,8 @@ def calls(monkeypatch):
         kernel = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a: counts.update([name]) or kernel(*a))
 
-    count(narrow_columns, "gather_columns")
-    count(plain_lists, "copy_lists")
+    count(narrow_columns, "shuffle_lanes")
+    count(extents, "copy_extents")
     count(feed, "mix")
     return counts
 
@@ -68,7 +68,7 @@ def test_narrow_columns_in_any_number(tmp_path, calls, cache):
     batches, ids = epoch(tmp_path, cache=cache)
     for name, values in (columns | {"pair": pairs}).items():
         assert np.array_equal(torch.cat([batch[name] for batch in batches]), values[ids])
-    assert calls["gather_columns"] >= 4
+    assert calls["shuffle_lanes"] >= 4
 
 
 @pytest.mark.parametrize("options", [{}, {"cache": True}, {"lanes": 7}, {"sweeps": 2}], ids=str)
@@ -132,7 +132,7 @@ def test_lists_of_any_length(stored_lists, calls, keep, batch_size):
             offsets = np.append(0, np.cumsum(lengths[start : start + batch_size]))
             assert np.array_equal(batch[f"{name}__offsets"], offsets)
             assert len(batch[f"{name}__values"]) == offsets[-1]
-    assert calls["copy_lists"] >= 4
+    assert calls["copy_extents"] >= 4
 
 
 def gather_beside_a_forbidden_page():

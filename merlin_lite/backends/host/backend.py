@@ -1,7 +1,7 @@
 """Gathers rows in host memory."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from merlin_lite.backends.host import sampling
+from merlin_lite.backends.host.blocks import Blocks, recycling
 from merlin_lite.backends.host.gather import gather, stack
 from merlin_lite.backends.host.look_up import addresses_of
 from merlin_lite.backends.host.memory import copied, empty
@@ -23,11 +24,19 @@ from merlin_lite.plan.spans import Spans
 class HostBackend:
     gathers_together = False
 
-    def __init__(self, *, trim: bool = False, release: bool = False, room: int = 0) -> None:
+    def __init__(
+        self, *, trim: bool = False, release: bool = False, room: int = 0, reused: int = 0
+    ) -> None:
         self._trim, self._release, self._room = trim, release, room
+        self._blocks = Blocks(reused) if reused else None
 
-    def working(self, stage: str) -> AbstractContextManager[None]:
-        return nullcontext()
+    @contextmanager
+    def working(self, stage: str) -> Iterator[None]:
+        before = recycling.set(self._blocks)
+        try:
+            yield
+        finally:
+            recycling.reset(before)
 
     def allocate(self, count: int, dtype: npt.DTypeLike) -> npt.NDArray[Any]:
         return empty(count, dtype)

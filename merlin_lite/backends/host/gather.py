@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from merlin_lite.backends.host import copying, narrow_columns, plain_lists
+from merlin_lite.backends.host import copying, extents, lists, narrow_columns
 from merlin_lite.backends.host.memory import addresses, empty, empty_values
-from merlin_lite.backends.host.picks import Picks, Repacking
+from merlin_lite.backends.host.narrow_columns import WIDTHS, WORD_BYTES
+from merlin_lite.backends.host.picks import Picks, Repacking, Runs
 from merlin_lite.backends.layout import (
     WHOLE,
     Array,
@@ -40,39 +41,56 @@ def gather(takes: Sequence[Take], picks: Picks) -> list[Gathered]:
 def stack(columns: Sequence[Array], cuts: list[int]) -> Gathered:
     rows, dtype = len(columns[0]), columns[0].dtype
     out = empty_values(Layout(dtype, 0, (len(columns),)), rows)
-    if len(columns) >= narrow_columns.ABREAST and dtype.itemsize in narrow_columns.WIDTHS:
-        item = narrow_columns.WIDTHS[dtype.itemsize]
-        narrow_columns.weave(addresses([out]), addresses(columns)[None], rows, item)
+    if dtype.itemsize in WIDTHS:
+        _weave(addresses([out]), addresses(columns)[None], out.size, dtype.itemsize)
     else:
         np.stack(columns, axis=1, out=out)
     return _gathered(out, cuts)
 
 
 def _gather_fixed(outs: Integers, chunks: Integers, picks: Picks, widths: Integers) -> None:
-    runs, left = picks.runs, np.ones(len(outs), bool)
-    if runs and not runs.turns:
-        copying.copy_runs(outs, chunks, runs.plain, widths)
-        return
-    for width, item in narrow_columns.WIDTHS.items():
-        same = np.flatnonzero(widths == width)
-        if runs and len(same):
-            copying.copy_runs(outs[same], chunks[same], runs.plain, widths[same])
-            chunk, row = np.divmod(runs.woven, 1 << ROW_BITS)
-            lanes = np.ascontiguousarray(chunks[same][:, chunk] + width * row)
-            narrow_columns.weave(outs[same] + runs.into * width, lanes, runs.turns, item)
-            left[same] = False
-        elif picks.repacking:
-            spans, rows, slots, most_bytes = picks.repacking
-            # A column alone gains nothing from repacking.
-            same = same[: len(same) - (len(same) % narrow_columns.ABREAST == 1)]
-            if len(same) and (size := rows * narrow_columns.ABREAST * width) <= most_bytes:
-                scratch = empty(size, np.uint8)
-                narrow_columns.gather_columns(
-                    outs[same], chunks[same], spans, slots, scratch.ctypes.data, item
-                )
-                left[same] = False
-    if left.any():
-        copying.gather_fixed(outs[left], chunks[left], picks.addresses, widths[left])
+    for width in np.unique(widths).tolist():
+        own = outs[widths == width], chunks[widths == width]
+        if picks.runs and (width in WIDTHS or not picks.runs.weft.rows):
+            _copy_runs(*own, picks.runs, width)
+        elif width in WIDTHS and picks.repacking:
+            _shuffle(*own, picks.repacking, width)
+        else:
+            copying.gather_fixed(*own, picks.addresses, width)
+
+
+def _copy_runs(outs: Integers, chunks: Integers, runs: Runs, width: int) -> None:
+    if len(runs.plain):
+        copying.copy_runs(outs, chunks, runs.plain, width)
+    chunk, row = np.divmod(runs.woven, 1 << ROW_BITS)
+    _weave(outs + runs.weft.into * width, chunks[:, chunk] + width * row, runs.weft.rows, width)
+
+
+def _shuffle(outs: Integers, chunks: Integers, repacking: Repacking, width: int) -> None:
+    """Lanes that are to be woven wait as *strands*, in scratch that the next columns reuse."""
+    spans, lanes, slots, into, weft, longest = repacking
+    abreast, count = min(2, WORD_BYTES // width), int(weft.lanes.sum())
+    # An odd number of lines apart, or they would all compete for one place in the cache.
+    pitch = (-(-weft.rows // max(1, count)) * width // copying.LINE + 1 | 1) * copying.LINE
+    packed, scratch = (
+        empty(longest * WORD_BYTES, np.uint8),
+        empty(abreast * count * pitch, np.uint8),
+    )
+    strands = scratch.ctypes.data + pitch * np.arange(abreast * count).reshape(abreast, count)
+    targets = np.add.outer(outs, into * width)
+    targets[:, weft.lanes] = strands[np.arange(len(outs)) % abreast]
+    for first in range(0, len(outs), abreast):
+        own = slice(first, first + abreast)
+        narrow_columns.shuffle_lanes(
+            targets[own], chunks[own], spans, lanes, slots, packed.ctypes.data, WIDTHS[width]
+        )
+        _weave(outs[own] + weft.into * width, strands, weft.rows, width)
+
+
+def _weave(outs: Integers, strands: Integers, items: int, width: int) -> None:
+    if items:
+        tile = narrow_columns.new_tile(strands.shape[1], width)
+        narrow_columns.weave(outs, np.ascontiguousarray(strands), items, tile, WIDTHS[width])
 
 
 def _gather_lists(take: Take, picks: Picks) -> Gathered:
@@ -80,68 +98,72 @@ def _gather_lists(take: Take, picks: Picks) -> Gathered:
     if take.fit.lengths_only:
         return _count(take, offsets[0], picks)
     sources = addresses(chunk.values for chunk in take.chunks)
-    repacking = picks.repacking if take.fit.result(take.layout).depth == 1 else None
-    lists = repacking and _repacked(take, offsets[0], sources, repacking)
-    return lists or _by_level(take, offsets, sources, picks.addresses)
+    if take.fit.padding is not None:
+        return _pad(take, offsets[0], sources, picks.addresses)
+    repacking = picks.repacking if take.layout.depth == 1 else None
+    shuffled = repacking and _by_extents(take, offsets[0], sources, repacking)
+    return shuffled or _by_level(take, offsets, sources, picks.addresses)
 
 
 def _count(take: Take, offsets: Integers, picks: Picks) -> Gathered:
     lengths = empty(take.cuts[-1])
-    if picks.runs and not picks.runs.turns:
-        copying.count_runs(lengths, offsets, picks.runs.plain, take.fit.limit)
+    if picks.runs and not picks.runs.weft.rows:
+        lists.count_runs(lengths, offsets, picks.runs.plain, take.fit.limit)
     else:
-        copying.count_items(lengths, offsets, picks.addresses, take.fit.limit)
+        lists.count_items(lengths, offsets, picks.addresses, take.fit.limit)
     return _gathered(lengths, take.cuts)
 
 
-def _repacked(
+def _pad(take: Take, offsets: Integers, sources: Integers, picks: Integers) -> Gathered:
+    fit, padded, width = take.fit, take.fit.result(take.layout), take.layout.item_bytes
+    firsts, own = _measure(offsets, picks, np.array([0, len(picks)]), fit)
+    out = empty_values(padded, len(picks))
+    blank = np.full(padded.item_shape, fit.padding).reshape(-1).view(np.uint8)
+    lists.pad_lists(out.ctypes.data, sources, firsts, own, width, blank, fit.pad_left)
+    return _gathered(out, take.cuts)
+
+
+def _by_extents(
     take: Take, offsets: Integers, sources: Integers, repacking: Repacking
 ) -> Gathered | None:
-    spans, rows, slots, _ = repacking
-    width, limit, keep_last = take.layout.item_bytes, take.fit.limit, take.fit.keep_last
-    extents, picked = empty(rows), empty(len(slots))
-    if not plain_lists.write_extents(extents, offsets, sources, spans, width, limit, keep_last):
+    spans, fit, width, rows = repacking.spans, take.fit, take.layout.item_bytes, take.cuts[-1]
+    edges = running_total(spans[:, 1])
+    stored, picked = empty(edges[-1]), empty(rows + lists.LOOKAHEAD)
+    if not extents.write_extents(stored, offsets, sources, spans, width, fit.limit, fit.keep_last):
         return None
-    items = plain_lists.pick_extents(picked, extents, slots)
-    del extents
-    values, own_cuts = empty_values(take.layout, items), offset_cuts(take.cuts)
+    in_one = repacking._replace(spans=np.column_stack([edges[:-1], spans[:, 1]]))
+    _shuffle(addresses([picked]), addresses([stored])[None], in_one, picked.itemsize)
+    del stored
+    values = empty_values(take.layout, extents.count_items(picked[:rows]))
+    own_cuts = offset_cuts(take.cuts)
     own, out = empty(own_cuts[-1]), values.reshape(-1).view(np.uint8)
-    plain_lists.copy_lists(out, own, np.array(take.cuts), picked, width)
+    extents.copy_extents(out, own, np.array(take.cuts), picked, width)
     cuts = running_total(own[np.array(own_cuts[1:]) - 1]).tolist()
     return _gathered(values, cuts, (own, own_cuts))
 
 
 def _by_level(take: Take, offsets: list[Integers], sources: Integers, picks: Integers) -> Gathered:
-    layout, cuts, fit = take.layout, take.cuts, take.fit
-    firsts, running = _measure(offsets[0], picks, fit)
-    if fit.padding is not None:
-        padded = fit.result(layout)
-        out = empty_values(padded, len(picks))
-        blank = np.full(padded.item_shape, fit.padding).reshape(-1).view(np.uint8)
-        width = layout.item_bytes
-        copying.pad_lists(out.ctypes.data, sources, firsts, running, width, blank, fit.pad_left)
-        return _gathered(out, cuts)
-
-    levels = []
-    for level in range(layout.depth):
-        if level:
-            picks = empty(cuts[-1])
-            copying.expand_lists(picks, firsts, running)
-            firsts, running = _measure(offsets[level], picks, WHOLE)
-        own_cuts = offset_cuts(cuts)
-        own = empty(own_cuts[-1])
-        copying.batch_offsets(own, running, np.array(cuts))
+    levels, items = [], np.array(take.cuts)
+    for level, stored in enumerate(offsets):
+        cuts, own_cuts = items, offset_cuts(items.tolist())
+        firsts, own = _measure(stored, picks, cuts, WHOLE if level else take.fit)
         levels.append((own, own_cuts))
-        cuts = running[cuts].tolist()
-    values = empty_values(layout, cuts[-1])
-    copying.copy_lists(values.ctypes.data, sources, firsts, running, layout.item_bytes)
-    return _gathered(values, cuts, *levels)
+        items = running_total(own[np.array(own_cuts[1:]) - 1])
+        if level + 1 < len(offsets):
+            picks = empty(items[-1])
+            lists.expand_lists(picks, firsts, own, cuts)
+    values = empty_values(take.layout, items[-1])
+    out = values.reshape(-1).view(np.uint8)
+    lists.copy_lists(out, sources, firsts, own, cuts, take.layout.item_bytes)
+    return _gathered(values, items.tolist(), *levels)
 
 
-def _measure(offsets: Integers, picks: Integers, fit: Fit) -> tuple[Integers, Integers]:
-    firsts, running = empty(len(picks)), empty(len(picks) + 1)
-    copying.measure_lists(firsts, running, offsets, picks, fit.limit, fit.keep_last)
-    return firsts, running
+def _measure(
+    offsets: Integers, picks: Integers, cuts: Integers, fit: Fit
+) -> tuple[Integers, Integers]:
+    firsts, own = empty(len(picks)), empty(len(picks) + len(cuts) - 1)
+    lists.measure_lists(firsts, own, cuts, offsets, picks, fit.limit, fit.keep_last)
+    return firsts, own
 
 
 def _gathered(values: Array, cuts: list[int], *levels: tuple[Integers, list[int]]) -> Gathered:

@@ -34,6 +34,27 @@ def copy_bytes(_context, target, source, count):
 
 
 @intrinsic
+def stream_line(_context, target, source):
+    """Copy 64 bytes to an aligned `target`, past the cache. A `fence` must follow the last."""
+
+    def generate(_context, builder, _signature, arguments):
+        line = ir.VectorType(ir.IntType(64), 8).as_pointer()
+        target, source = (builder.inttoptr(address, line) for address in arguments)
+        store = builder.store(builder.load(source, align=1), target, align=64)
+        store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def fence(_context):
+    def generate(_context, builder, _signature, _arguments):
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
 def prefetch(_context, address):
     """Start loading a cache line. Any address is allowed."""
 
@@ -53,6 +74,20 @@ def size_of(_context, item):
     return types.int64(item), lambda context, *_: context.get_constant(
         types.int64, item.bitwidth // 8
     )
+
+
+@intrinsic
+def zip_eight(_context, target, left, right, item):
+    """Write eight integers of the type of `item` from each side, in turn."""
+
+    def generate(_context, builder, _signature, arguments):
+        eight = ir.VectorType(ir.IntType(item.bitwidth), 8).as_pointer()
+        sides = (builder.load(builder.inttoptr(a, eight), align=1) for a in arguments[1:3])
+        order = ir.VectorType(_INT32, 16)([i // 2 + i % 2 * 8 for i in range(16)])
+        zipped = builder.shuffle_vector(*sides, order)
+        builder.store(zipped, builder.inttoptr(arguments[0], zipped.type.as_pointer()), align=1)
+
+    return types.void(types.int64, types.int64, types.int64, item), generate
 
 
 @intrinsic

@@ -9,13 +9,17 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from merlin_lite.backends.host.blocks import LEAST_BLOCK_BYTES, recycling
 from merlin_lite.backends.layout import Layout
 from merlin_lite.plan.spans import Integers
 
 
 def empty(count: int, dtype: npt.DTypeLike = np.int64) -> npt.NDArray[Any]:
-    # Arrow's pool reuses pages; fresh ones from the system cost as much as filling them.
-    return np.frombuffer(pa.allocate_buffer(count * np.dtype(dtype).itemsize), dtype)
+    size = int(count) * np.dtype(dtype).itemsize
+    if size >= LEAST_BLOCK_BYTES and (blocks := recycling.get()):
+        return blocks.lend(size).view(dtype)
+    # Arrow's pool reuses pages for a moment; fresh ones cost as much as filling them.
+    return np.frombuffer(pa.allocate_buffer(size), dtype)
 
 
 def empty_values(layout: Layout, count: int) -> npt.NDArray[Any]:

@@ -1,119 +1,123 @@
-"""Narrow columns, moved four at a time.
+"""Shuffling narrow columns a lane at a time, and weaving the lanes together.
 
-A shuffle costs a cache miss for each item. So four columns are first laid side by side, which
-is a quick walk from front to back, and then one miss fetches an item of each.
+A shuffle costs a cache miss for each item. So two columns of one lane are first laid side by side,
+which is a quick walk from front to back, and few enough bytes to stay in a core's own cache.
 """
 
 from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 
 from merlin_lite.backends.host.copying import LINE, address_of
-from merlin_lite.backends.host.intrinsics import copy_bytes, prefetch, size_of, transpose
+from merlin_lite.backends.host.intrinsics import (
+    copy_bytes,
+    fence,
+    prefetch,
+    size_of,
+    stream_line,
+    transpose,
+    zip_eight,
+)
 from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.backends.host.picks import Slots
 from merlin_lite.plan.spans import Integers
 
-ABREAST = 4
 # An integer of each width, which is how the kernels are told it.
 WIDTHS = {width: np.dtype(f"u{width}").type() for width in (1, 2, 4, 8)}
-# Rows between asking for memory and needing it.
-_LOOKAHEAD = 64
+# The most that the columns which are shuffled together take for a row.
+WORD_BYTES = 8
 # Of the result, woven at a time: few enough to stay in cache.
-_TILE_BYTES, _LEAST_TILE_ROWS = 4096, 64
+_TILE_BYTES, _LEAST_TURNS = 4096, 16
 
 Item: TypeAlias = np.unsignedinteger[Any]
-Four: TypeAlias = tuple[int, int, int, int]
+Bytes: TypeAlias = npt.NDArray[np.uint8]
+
+
+def new_tile(strands: int, width: int) -> Bytes:
+    """The scratch that `weave` needs."""
+    least = _LEAST_TURNS * max(1, strands) * width
+    return np.empty(max(1, _TILE_BYTES // least) * least, np.uint8)
 
 
 @inline
-def _moved(four: Four, by: int) -> Four:
-    return four[0] + by, four[1] + by, four[2] + by, four[3] + by
-
-
-@inline
-def _side_by_side(out: int, stride: int, columns: Four, rows: int, item: Item) -> None:
-    """Write an item of each column every `stride` bytes."""
-    width = size_of(item)
-    targets = out, out + stride, out + 2 * stride, out + 3 * stride
-    for block in range(rows // ABREAST):
-        row = block * ABREAST
-        transpose(_moved(targets, row * stride), _moved(columns, row * width), item)
-    for row in range(rows - rows % ABREAST, rows):
-        for which in range(ABREAST):
-            copy_bytes(out + row * stride + which * width, columns[which] + row * width, width)
-
-
-@inline
-def _pick_apart(outs: Four, packed: int, slots: Slots, item: Item) -> None:
-    width = size_of(item)
-    count, stride = len(slots), ABREAST * width
-    blocks = max(0, count - _LOOKAHEAD) // ABREAST
-    for block in range(blocks):
-        row = block * ABREAST
-        for which in range(ABREAST):
-            prefetch(packed + np.int64(slots[np.uint64(row + _LOOKAHEAD + which)]) * stride)
-        sources = (
-            packed + np.int64(slots[np.uint64(row)]) * stride,
-            packed + np.int64(slots[np.uint64(row + 1)]) * stride,
-            packed + np.int64(slots[np.uint64(row + 2)]) * stride,
-            packed + np.int64(slots[np.uint64(row + 3)]) * stride,
-        )
-        transpose(_moved(outs, row * width), sources, item)
-    for row in range(blocks * ABREAST, count):
-        for which in range(ABREAST):
-            source = packed + np.int64(slots[row]) * stride + which * width
-            copy_bytes(outs[which] + row * width, source, width)
+def _stream(target: int, source: int, size: int) -> None:
+    """Copy past the cache. A line that is written whole need not be fetched first."""
+    done = min(size, -target & LINE - 1)
+    copy_bytes(target, source, done)
+    while done + LINE <= size:
+        stream_line(target + done, source + done)
+        done += LINE
+    copy_bytes(target + done, source + done, size - done)
 
 
 @lean_kernel
-def gather_columns(
-    outs: Integers, chunks: Integers, spans: Integers, slots: Slots, packed: int, item: Item
+def weave(outs: Integers, strands: Integers, items: int, tile: Bytes, item: Item) -> None:
+    """Write so many `items` to each of `outs`, one from each of its `strands` in turn."""
+    width, count = size_of(item), strands.shape[1]
+    stride, near = count * width, np.int64(tile.ctypes.data)
+    for column in range(len(outs)):
+        own, done, at = strands[column], 0, 0
+        while done < items:
+            size = min(len(tile) // width, items - done)
+            turns = size // count & -4 if count >= 4 else 0
+            for first in range(0, count if turns else 0, 4):
+                # The last four may overlap those before.
+                lane = min(first, count - 4)
+                a, b, c, d = own[lane], own[lane + 1], own[lane + 2], own[lane + 3]
+                to = near + lane * width
+                for start in range(at, at + turns * width, 4 * width):
+                    # The processor cannot follow so many streams by itself.
+                    prefetch(own[np.uint64(lane + (start // (4 * width) & 3))] + start + 4 * LINE)
+                    targets = to, to + stride, to + 2 * stride, to + 3 * stride
+                    transpose(targets, (a + start, b + start, c + start, d + start), item)
+                    to += 4 * stride
+            for lane in range(count if turns * count < size else 0):
+                source = own[lane] + at + turns * width
+                for to in range(near + turns * stride + lane * width, near + size * width, stride):
+                    copy_bytes(to, source, width)
+                    source += width
+            _stream(outs[column] + done * width, near, size * width)
+            done, at = done + size, at + len(tile) // count
+    fence()
+
+
+@lean_kernel
+def shuffle_lanes(
+    targets: Integers,
+    chunks: Integers,
+    spans: Integers,
+    lanes: Integers,
+    slots: Slots,
+    packed: int,
+    item: Item,
 ) -> None:
-    """For each column, copy the rows at `slots` of `spans` to the address `outs[column]`.
+    """Copy the rows of a `Repacking` to `targets[column, lane]`, for one column or two.
 
-    A span is an address and a length. `packed` has room for `ABREAST` items per row of them.
+    `packed` has room for `WORD_BYTES` for each row of a lane.
     """
-    width = size_of(item)
-    for first in range(0, len(outs), ABREAST):
-        # Fewer than four repeat the last of them.
-        last = len(outs) - 1
-        a, b, c, d = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    width, other = size_of(item), len(chunks) - 1
+    word = min(2 * width, WORD_BYTES)
+    for lane in range(len(lanes)):
         end = packed
-        for span in range(len(spans)):
-            start, rows = spans[span, 0], spans[span, 1]
-            columns = (
-                address_of(chunks[a], start, width),
-                address_of(chunks[b], start, width),
-                address_of(chunks[c], start, width),
-                address_of(chunks[d], start, width),
+        for span in range(lanes[lane, 0], lanes[lane, 1]):
+            start, size = spans[span, 0], spans[span, 1] * width
+            left, right = (
+                address_of(chunks[0], start, width),
+                address_of(chunks[other], start, width),
             )
-            _side_by_side(end, ABREAST * width, columns, rows, item)
-            end += rows * ABREAST * width
-        _pick_apart((outs[a], outs[b], outs[c], outs[d]), packed, slots, item)
-
-
-@inline
-def _weave(out: int, arrays: Integers, rows: int, item: Item) -> None:
-    width = size_of(item)
-    stride = len(arrays) * width
-    tile = max(_TILE_BYTES // stride // _LEAST_TILE_ROWS, 1) * _LEAST_TILE_ROWS
-    for top in range(0, rows, tile):
-        for first in range(0, len(arrays), ABREAST):
-            # The last four may overlap those before.
-            a = min(first, len(arrays) - ABREAST)
-            four = _moved((arrays[a], arrays[a + 1], arrays[a + 2], arrays[a + 3]), top * width)
-            # The next tile's share of both sides. The processor cannot follow so many streams.
-            for line in range(tile * width, 2 * tile * width, LINE):
-                for which in range(ABREAST):
-                    prefetch(four[which] + line)
-            for line in range(0, ABREAST * tile * width, LINE):
-                prefetch(out + (top + tile) * stride + first * tile * width + line)
-            _side_by_side(out + top * stride + a * width, stride, four, min(tile, rows - top), item)
-
-
-@lean_kernel
-def weave(outs: Integers, arrays: Integers, rows: int, item: Item) -> None:
-    """Write to each of `outs` an item of each of its four or more `arrays` in turn."""
-    for i in range(len(outs)):
-        _weave(outs[i], arrays[i], rows, item)
+            if word == width:
+                copy_bytes(end, left, size)
+            else:
+                for at in range(0, size - 8 * width + 1, 8 * width):
+                    zip_eight(end + 2 * at, left + at, right + at, item)
+                for at in range(size & -8 * width, size, width):
+                    copy_bytes(end + 2 * at, left + at, width)
+                    copy_bytes(end + 2 * at + width, right + at, width)
+            end += spans[span, 1] * word
+        left, right, first = targets[0, lane], targets[other, lane], lanes[lane, 2]
+        for row in range(lanes[lane, 3]):
+            source = packed + np.int64(slots[np.uint64(first + row)]) * word
+            copy_bytes(left + row * width, source, width)
+            if word > width:
+                copy_bytes(right + row * width, source + width, width)
