@@ -275,12 +275,15 @@ def test_it_says_which_decoder_takes_each_column(run, tmp_path):
         use_dictionary=False,
         column_encoding={"flat": "DELTA_BINARY_PACKED"},
     )
+    # From LZ4_RAW to the older codec, as which Arrow reads such pages too.
+    data = (tmp_path / "a.parquet").read_bytes()
+    (tmp_path / "a.parquet").write_bytes(data.replace(b"element\x15\x0e", b"element\x15\x0a"))
     served = "numbers or strings, flat or in lists"
     columns = run("inspect", tmp_path, "--json").report["columns"]
     assert [(column["decoder"], column["decoder_reason"]) for column in columns] == [
         ("arrow", "delta-encoded"),
         ("pages", served),
-        ("arrow", "compressed with LZ4"),
+        ("arrow", "compressed with legacy LZ4"),
         ("pages", served),
     ]
     assert (

@@ -77,7 +77,7 @@ def random_conversions(rng, names):
 def random_options(rng, schema):
     options = {
         "compression": str(
-            rng.choice(["none", "snappy", "snappy", "snappy", "zstd", "gzip", "brotli"])
+            rng.choice(["none", "snappy", "snappy", "snappy", "zstd", "gzip", "brotli", "lz4"])
         ),
         "data_page_version": str(rng.choice(["1.0", "2.0"])),
         "data_page_size": int(rng.choice([20, 500, 1 << 20])),

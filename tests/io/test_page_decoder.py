@@ -10,7 +10,7 @@ import pytest
 
 from merlin_lite import DataError, Dataset, Hash, Loader, Vocabulary
 from merlin_lite._sources.parquet import thrift
-from merlin_lite._sources.parquet.page_decoder import snappy
+from merlin_lite._sources.parquet.page_decoder import codecs, snappy
 from merlin_lite._sources.parquet.page_decoder.checksums import CHECKSUM_ROOM
 from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from merlin_lite._sources.parquet.page_decoder.headers import _crc32
@@ -119,7 +119,6 @@ def test_what_it_does_not_serve_goes_to_arrow(tmp_path, served):
         {
             "plain": [1, 2],
             "delta": [3, 4],
-            "lz4": [5, 6],
             "half": np.float16([1, 2]),
             "struct": [{"a": 1}, {"a": 2}],
             "nested": [[[1]], [[2, 3]]],
@@ -129,7 +128,6 @@ def test_what_it_does_not_serve_goes_to_arrow(tmp_path, served):
     pq.write_table(
         table,
         tmp_path / "a.parquet",
-        compression={"lz4": "lz4"},
         use_dictionary=False,
         column_encoding={"delta": "DELTA_BINARY_PACKED"},
     )
@@ -233,6 +231,19 @@ def test_snappy_repeats_with_any_period(period):
 def test_snappy_s_far_copy_which_few_writers_use():
     assert inflate(b"\x07\x08abc\x0f\x03\0\0\0", 7) == b"abcabca"
     assert inflate(b"\x07\x08abc\x0f\x04\0\0\0", 7) is None
+
+
+def test_an_lz4_page_must_fill_its_buffer():
+    rng, codec = np.random.default_rng(0), codecs.NAMES.index("LZ4_RAW")
+    for literals, copied in (1, 0), (15, 19), (270, 274), (3000, 70_000):
+        data = rng.bytes(literals) + bytes(copied) + rng.bytes(literals)
+        packed = pa.compress(data, "lz4_raw")
+        assert codecs.inflate(codec, packed, len(data)).to_pybytes() == data
+        assert codecs.inflate(codec, packed, len(data) + 1) is None
+        assert codecs.inflate(codec, packed[:-1], len(data)) is None
+    for back, expected in (1, b"a" * 5 + b"b" * 12), (0, None):
+        block = pa.py_buffer(b"\x10a" + bytes([back, 0]) + b"\xc0" + b"b" * 12)
+        assert codecs.inflate(codec, block, 17) == (expected and pa.py_buffer(expected))
 
 
 @pytest.mark.slow

@@ -100,7 +100,8 @@ class Fetcher:
             # A list is seen to end only where the next row starts.
             page = index.rows.searchsorted(rows[number] + records["is_list"][number])
             stop[number] = index.starts[page] if page < len(index.starts) else limit[number]
-        return np.minimum(np.where(records["is_dictionary"], start, stop) + USUAL_HEADER, limit)
+        stop = np.where(records["is_dictionary"], start, stop) + USUAL_HEADER
+        return np.asarray(np.minimum(stop, limit))
 
 
 def _kept(old: Stretch | None, first: int, row: int) -> Stretch:
