@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import Dataset, Hash, Loader
+from merlin_lite import Dataset, Loader, Vocabulary
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._sources.kept import Memo
 from merlin_lite._sources.parquet import thrift
@@ -229,9 +229,9 @@ def test_without_an_index_lanes_share_the_bytes_before_them(tmp_path, upload, fe
 def test_lanes_share_a_dictionary(tmp_path, monkeypatch):
     table = pa.table({"x": ["b", "a", "c"] * 500})
     pq.write_table(table, tmp_path / "a.parquet")
-    pages = Pages(tmp_path, table, encode={"x": Hash(99)})
-    seen, encode, memos = [], Hash._encode, [Memo(), Memo()]
-    monkeypatch.setattr(Hash, "_encode", lambda *a: seen.append(len(a[1])) or encode(*a))
+    pages = Pages(tmp_path, table, encode={"x": Vocabulary(["a", "b"])})
+    seen, encode, memos = [], Vocabulary._encode, [Memo(), Memo()]
+    monkeypatch.setattr(Vocabulary, "_encode", lambda *a: seen.append(len(a[1])) or encode(*a))
     for start, memo in zip([0, 700], memos, strict=True):
         pages.read(start, start + 100, memo)
     assert seen == [3, 100, 100]  # the last two are for the comparison

@@ -16,8 +16,10 @@ Bytes: TypeAlias = npt.NDArray[np.uint8]
 
 # Bits for the types that hold an integer.
 SIGNED, UNSIGNED = 1, 2
+# No digit has any of these.
+LETTER_BITS = 0x4040404040404040
 _MINUS, _ZERO = b"-0"
-_TEN, _SIGN_BIT, _MOST = map(np.uint64, (10, 2**63, 2**64 - 1))
+_TEN, _HALF, _SIGN_BIT, _MOST = map(np.uint64, (10, 32, 2**63, 2**64 - 1))
 
 
 @inline
@@ -31,8 +33,9 @@ def key_span(offsets: Integers, i: int) -> tuple[int, int]:
 @inline
 def word_at(data: Bytes, start: int, length: int) -> np.uint64:
     """The first eight of some bytes, or all of them, as a little-endian number."""
-    if length >= 8:
-        return np.uint64(load_int64(np.int64(data.ctypes.data) + start))
+    if start + 8 <= len(data):
+        word = np.uint64(load_int64(np.int64(data.ctypes.data) + start))
+        return word if length >= 8 else word & np.uint64((1 << 8 * length) - 1)
     word = np.uint64(0)
     for byte in range(length):
         word |= np.uint64(data[np.uint64(start + byte)]) << np.uint64(8 * byte)
@@ -70,13 +73,12 @@ def _rotate(word: np.uint32, bits: int) -> np.uint32:
 
 
 @inline
-def _stir(word: np.uint64) -> np.uint32:
-    """Of the low four bytes."""
+def _stir(word: np.uint32) -> np.uint32:
     return np.uint32(_rotate(np.uint32(word * np.uint32(0xCC9E2D51)), 15) * np.uint32(0x1B873593))
 
 
 @inline
-def _absorb(state: np.uint32, block: np.uint64) -> np.uint32:
+def _absorb(state: np.uint32, block: np.uint32) -> np.uint32:
     state = _rotate(np.uint32(state ^ _stir(block)), 13)
     return np.uint32(state * np.uint32(5) + np.uint32(0xE6546B64))
 
@@ -90,42 +92,53 @@ def _finish(state: np.uint32, length: int) -> np.uint32:
 
 
 @inline
-def _absorb_word(state: np.uint32, word: np.uint64) -> np.uint32:
-    return _absorb(_absorb(state, word), word >> np.uint64(32))
-
-
-@inline
 def _murmur3(data: Bytes, start: int, length: int) -> np.uint32:
     """MurmurHash3 (x86, 32 bits, seed 0)."""
-    state, rest = np.uint32(0), length & 7
-    for at in range(start, start + length - rest, 8):
-        state = _absorb_word(state, word_at(data, at, 8))
-    tail = word_at(data, start + length - rest, rest)
-    if rest >= 4:
-        state, tail = _absorb(state, tail), tail >> np.uint64(32)
-    return _finish(np.uint32(state ^ _stir(tail)), length)
+    state, stop = np.uint32(0), start + length
+    while start + 8 <= stop:
+        word, start = word_at(data, start, 8), start + 8
+        state = _absorb(_absorb(state, np.uint32(word)), np.uint32(word >> _HALF))
+    if start < stop:
+        tail = word_at(data, start, stop - start)
+        if length & 4:
+            state, tail = _absorb(state, np.uint32(tail)), tail >> _HALF
+        state = np.uint32(state ^ _stir(np.uint32(tail)))
+    return _finish(state, length)
 
 
 @inline
-def _may_be_integer(data: Bytes, start: int, length: int) -> bool:
-    """Rules out most hexadecimal ids at once. Digit by digit, each would cost a wrong branch."""
-    letter_bits = np.uint64(0x4040404040404040)
-    return length < 8 or not word_at(data, start, 8) & letter_bits
+def hash_halves(low: np.uint32, high: np.uint32) -> np.uint32:
+    """Of eight bytes."""
+    return _finish(_absorb(_absorb(np.uint32(0), low), high), 8)
+
+
+@inline
+def hash_text(data: Bytes, start: int, length: int) -> np.uint32:
+    """Text that spells an integer gets that integer's."""
+    # This rules out most hexadecimal ids at once. Digit by digit, each would cost a wrong branch.
+    if not word_at(data, start, length) & np.uint64(LETTER_BITS):
+        word, types = _spelled(data, start, length)
+        if types:
+            return hash_halves(np.uint32(word), np.uint32(word >> _HALF))
+    return _murmur3(data, start, length)
+
+
+@inline
+def bucket(hashed: np.uint32, count: int, inverse: int) -> int:
+    """`hashed % count`, given `(2**32 - 1) // count`. The quotient is at most one too low."""
+    rest = int(np.int64(hashed) - np.int64(np.uint64(hashed) * np.uint64(inverse) >> _HALF) * count)
+    return rest - count if rest >= count else rest
 
 
 @lean_kernel
 def hash_keys(ids: Integers, data: Bytes, offsets: Integers, first: int, count: int) -> None:
-    """Give each key one of `count` ids. Text that spells an integer gets that integer's."""
-    modulus = np.uint32(min(count, 2**32 - 1))
+    """Give each key one of `count` ids."""
+    inverse = (2**32 - 1) // count
     for i in range(len(ids)):
         start, length = key_span(offsets, i)
-        word, types = np.uint64(0), 0
-        if not len(offsets):
-            word, types = word_at(data, start, 8), SIGNED
-        elif _may_be_integer(data, start, length):
-            word, types = _spelled(data, start, length)
-        if types:
-            hashed = _finish(_absorb_word(np.uint32(0), word), 8)
+        if len(offsets):
+            hashed = hash_text(data, start, length)
         else:
-            hashed = _murmur3(data, start, length)
-        ids[i] = first + np.int64(hashed if count >= 2**32 else np.uint32(hashed % modulus))
+            word = word_at(data, start, 8)
+            hashed = hash_halves(np.uint32(word), np.uint32(word >> _HALF))
+        ids[i] = first + bucket(hashed, count, inverse)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from merlin_lite._sources.parquet.page_decoder import state
@@ -10,6 +11,7 @@ from merlin_lite._sources.parquet.page_decoder.conversions import converted, nul
 from merlin_lite._sources.parquet.page_decoder.counts import confirm_counts
 from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionary
 from merlin_lite._sources.parquet.page_decoder.evidence import UNSURE
+from merlin_lite._sources.parquet.page_decoder.hashes import hash_pages
 from merlin_lite._sources.parquet.page_decoder.memory import (
     Allocate,
     region_of,
@@ -118,6 +120,9 @@ class PageCursor(Columns):
             record["fill"], record["has_fill"] = fills[field], 1
 
     def _convert(self, number: int, record: Record) -> None:
+        if record["buckets"]:
+            ((self._converted[number], _),) = hash_pages(self, np.array([number]))
+            return
         field, data = self.fields[number], self.page(number)[record["position"] :]
         is_split = record["header"]["encoding"] == state.BYTE_STREAM_SPLIT
         items = stored_items(field, data, int(record["given"]), int(record["width"]), is_split)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.conversions import converted, stored_items
+from merlin_lite._sources.parquet.page_decoder.hashes import hash_pages
 from merlin_lite._sources.parquet.page_decoder.memory import Bytes, padded, region_of, taken
 from merlin_lite._sources.parquet.page_decoder.requests import Columns, Job
 from merlin_lite._sources.parquet.page_decoder.words import Record, Region
@@ -52,19 +53,25 @@ class Dictionaries:
         columns = Columns(records, [self._fields[number] for number in numbers])
         columns.run(job)
 
-        header, found = records["header"], list[Dictionary | None]()
-        facts = [records[name].tolist() for name in ("is_bool", "converts", "width", "page")]
-        facts += [header[name].tolist() for name in ("size", "count", "encoding")]
-        for i, (is_bool, converts, width, region, size, count, encoding) in enumerate(
-            zip(*facts, strict=True)
-        ):
+        encodings = records["header"]["encoding"]
+        is_plain = (encodings == state.PLAIN) | (encodings == state.PLAIN_DICTIONARY)
+        blocks = {i: block for i, (block, _) in columns.pages.items()}
+        if len(hashed := (records["buckets"] * is_plain).nonzero()[0]):
+            places = hash_pages(columns, hashed)
+            blocks |= {i: block for i, (block, _) in zip(hashed.tolist(), places, strict=True)}
+        is_whole = records["given"] * records["width"] <= records["size"]
+        is_ready = (records["buckets"] != 0) | (records["converts"] == 0) & is_whole
+
+        found = list[Dictionary | None]()
+        facts = [records[name].tolist() for name in ("is_bool", "width", "values", "given")]
+        for i, (is_bool, width, region, count) in enumerate(zip(*facts, strict=True)):
             field = columns.fields[i]
             if is_bool:  # whose runs are read as indices
                 found.append(_of(field, pa.array([False, True])))
-            elif encoding not in (state.PLAIN, state.PLAIN_DICTIONARY):
+            elif not is_plain[i]:
                 found.append(None)
-            elif not converts and count * width <= size:
-                found.append(Dictionary(columns.pages[i][0], region, count))
+            elif is_ready[i]:
+                found.append(Dictionary(blocks[i], region, count))
             elif (items := stored_items(field, columns.page(i), count, width)) is not None:
                 found.append(_of(field, items))
             else:

@@ -1,6 +1,7 @@
 """Buffers for the kernels."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +13,9 @@ from merlin_lite.plan.spans import Integers
 
 Bytes: TypeAlias = npt.NDArray[np.uint8]
 Allocate: TypeAlias = Callable[[int, npt.DTypeLike], npt.NDArray[Any]]
+
+# A buffer this large is worth freeing without its neighbours.
+_LARGE_BYTES = 768 << 10
 
 
 def carve(sizes: Integers, allocate: Allocate = empty) -> tuple[Bytes, Integers]:
@@ -28,6 +32,15 @@ def place(
     block, starts = carve(sizes, allocate)
     regions["address"][where], regions["size"][where] = starts + block.ctypes.data, sizes
     return block, starts.tolist()
+
+
+def place_apart(regions: Record, numbers: Integers, sizes: Integers) -> list[tuple[Bytes, int]]:
+    """As `place`, but each large buffer has its own block. Returns each one's block and start."""
+    found, is_large = {}, sizes >= _LARGE_BYTES
+    for own in filter(len, [(~is_large).nonzero()[0], *is_large.nonzero()[0][:, None]]):
+        block, starts = place(regions, numbers[own], sizes[own])
+        found.update(zip(own.tolist(), zip(repeat(block), starts), strict=True))
+    return [found[i] for i in range(len(numbers))]
 
 
 def buffer(size: int, allocate: Allocate = empty) -> Bytes:

@@ -100,24 +100,25 @@ def open_page(column: Record, job: Record) -> int:
         elif skips and column.is_list and (header.kind == DATA_V2 or column.codec <= state.SNAPPY):
             read = least(header.stored, head - (count >> 2))
 
-    # The buffer has `room` for the checksum's scratch and then the bytes. Three bitmaps follow.
-    bitmap = choose(is_data and column.top != 0, (count >> 6) + 2 << 3, 0)
+    # The buffer has `room` for the checksum's scratch and then the bytes. Bitmaps follow.
+    bitmap = choose(is_data and column.top != 0, (count >> 6) + 5 << 3, 0)
+    bitmaps = bitmap * choose(column.top > 1, 4, 2)
     scratch = choose(header.checksum == ABSENT, 0, header.stored + CHECKSUM_ROOM)
     room = choose(scratch > unpacked, scratch, unpacked) + SLACK
-    if room + 3 * bitmap > column.page.size:
+    if room + bitmaps > column.page.size:
         # Later pages are often a little larger.
-        column.need = room + 3 * bitmap
+        column.need = room + bitmaps
         column.need += choose(count < column.left, column.need >> 2, 0)
         return state.NEEDS_PAGE
     status = unpack_page(column, job, read, unpacked)
     if status != state.RUNNING:
         return status
     assign(column.values, region(column.page))
+    column.position, column.given = 0, count
     if column.is_dictionary:
         return state.DONE
 
-    column.position = 0
-    assign(column.starts, part(region(column.page), room, bitmap))
+    assign(column.repeats, part(region(column.page), room, bitmap))
     if column.is_list:
         rows = mark_rows(column)
         if rows >= 0 and skips and column.row + rows <= job.stop:
@@ -126,7 +127,7 @@ def open_page(column: Record, job: Record) -> int:
     if (
         (is_cut and not slides)
         or rows < 0
-        or not mark_items(column, part(region(column.page), room + bitmap, 2 * bitmap))
+        or not mark_items(column, part(region(column.page), room + bitmap, bitmaps - bitmap))
     ):
         # The kernel comes back to a page that it has not left, and then gets all of it.
         column.whole_at = column.at

@@ -10,6 +10,7 @@ from merlin_lite._columns.arrow_types import is_bytes, is_list, unwrapped
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.footer import FileSchema, leaf_key
 from merlin_lite._sources.parquet.page_decoder import codecs, state
+from merlin_lite._sources.parquet.page_decoder.hashes import buckets
 from merlin_lite._sources.parquet.page_decoder.memory import taken
 from merlin_lite._sources.parquet.page_decoder.words import Record
 from merlin_lite._sources.parquet.row_group import PADDING, RowGroup
@@ -32,6 +33,7 @@ class _Shape(NamedTuple):
     width: int
     shift: int
     converts: bool
+    buckets: int
 
 
 class Plan:
@@ -119,4 +121,4 @@ def _shape(schema: FileSchema, field: Field) -> _Shape | str:
     is_as_stored = dtype == field.stored and dtype.itemsize == width
     converts = bool(field.encoder or field.time_type or field.via or not is_as_stored)
     is_bool, shift = column.physical_type == "BOOLEAN", dtype.itemsize.bit_length() - 1
-    return _Shape(top, in_list, has_null_items, is_bool, width, shift, converts)
+    return _Shape(top, in_list, has_null_items, is_bool, width, shift, converts, buckets(field))

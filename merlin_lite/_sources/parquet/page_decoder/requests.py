@@ -1,7 +1,6 @@
 """Running the kernel, and serving its requests for bytes and memory."""
 
 from collections.abc import Sequence
-from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +9,12 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.codecs import inflate
 from merlin_lite._sources.parquet.page_decoder.fetching import Fetcher, Stretch
-from merlin_lite._sources.parquet.page_decoder.memory import Bytes, buffer, place, region_of
+from merlin_lite._sources.parquet.page_decoder.memory import Bytes, buffer, place_apart, region_of
 from merlin_lite._sources.parquet.page_decoder.rows import decode_rows
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record
 from merlin_lite.plan.spans import Integers
 
 _SPARE_BYTES = 8 * state.STEP + SLACK
-# A buffer this large is worth freeing without its neighbours.
-_LARGE_BYTES = 768 << 10
 
 
 class Job:
@@ -72,10 +69,11 @@ class Columns:
         elif request == state.NEEDS_BYTES:
             job.fetcher.fetch(self.records, numbers, self.fetched, job.ahead, job.bound)
         else:
-            is_large = needs[numbers] >= _LARGE_BYTES
-            for own in filter(len, [numbers[~is_large], *numbers[is_large, None]]):
-                block, starts = place(self.records["page"], own, needs[own])
-                self.pages.update(zip(own.tolist(), zip(repeat(block), starts), strict=True))
+            # A dictionary's page is kept as it is, unless it is converted.
+            is_spent = (self.records["converts"] & self.records["is_dictionary"])[numbers] != 0
+            for own in filter(len, [numbers[is_spent], numbers[~is_spent]]):
+                places = place_apart(self.records["page"], own, needs[own])
+                self.pages.update(zip(own.tolist(), places, strict=True))
 
     def page(self, number: int) -> Bytes:
         block, start = self.pages[number]

@@ -40,11 +40,11 @@ class Results:
             guess = (mean * _LIST_MARGIN + 4 * np.sqrt(mean)).astype(int)
             guess = np.minimum(np.minimum(guess, entries), most_bytes >> shifts)
             items = np.where(records["is_list"], guess, rows)
-            sizes = np.full(len(lists), 8 * rows + 8)
+            sizes = np.full(len(lists), 8 * rows + SLACK)
             block, starts = place(records["offsets"], lists, sizes, allocate)
             self._offsets = [np.ndarray(rows + 1, np.int64, block.data, at) for at in starts]
         block, self._starts = place(records["out"], ..., (items << shifts) + SLACK, allocate)
-        self._blocks, records["written"] = [block.data] * len(records), 0
+        self._blocks, records["written"], records["warm"] = [block.data] * len(records), 0, 0
 
     def grow(self, number: int) -> None:
         record = self._records[number]

@@ -5,9 +5,9 @@ Numba's disk cache knows only of this file: after changing a helper, delete the 
 """
 
 from merlin_lite._sources.parquet.page_decoder import state
-from merlin_lite._sources.parquet.page_decoder.levels import count_present, find_rows, spread
+from merlin_lite._sources.parquet.page_decoder.levels import count_set, find_rows, spread
 from merlin_lite._sources.parquet.page_decoder.pages import find_page, open_page
-from merlin_lite._sources.parquet.page_decoder.runs import look_up
+from merlin_lite._sources.parquet.page_decoder.runs import look_up, warm_dictionary
 from merlin_lite._sources.parquet.page_decoder.unpacking import slide
 from merlin_lite._sources.parquet.page_decoder.words import (
     SLACK,
@@ -82,7 +82,7 @@ def _take(column: Record, job: Record) -> int:
 
     given, to = count, column.written << shift
     if column.has_nulls:
-        given = count_present(region(column.present), column.item, count)
+        given = count_set(region(column.present), column.item, count)
     if column.unread and column.position + (given << shift) > column.size:
         return slide(column, job)
     if not skips:
@@ -91,6 +91,8 @@ def _take(column: Record, job: Record) -> int:
             return state.NEEDS_OUT
         if given < count and not column.has_fill:
             return state.NEEDS_FILL
+        if column.bits >= 0:
+            warm_dictionary(column, job.stop - row + count)
     is_direct = given == count and not skips
     target, at = (out, to) if is_direct else (region(job.spare), 0)
     if column.bits < 0:

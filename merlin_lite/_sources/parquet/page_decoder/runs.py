@@ -1,21 +1,30 @@
 """Parquet's hybrid of repeated and bit-packed runs, in which levels and dictionary indices come."""
 
+import numpy as np
+
 from merlin_lite._sources.parquet.page_decoder.vectors import look_up_eight4, look_up_eight8
 from merlin_lite._sources.parquet.page_decoder.words import (
     Record,
     Region,
     choose,
-    count_ones,
+    choose_region,
+    constant,
     helper,
+    keep,
     least,
     load1,
     load8,
+    part,
     region,
+    store1,
     store8,
 )
+from merlin_lite.backends.host.intrinsics import prefetch
 
-DAMAGED = -1
-_LOW_BITS = 0x5555555555555555
+# Runs of each level of one bit, and of each of two bits.
+_REPEATS = np.repeat(np.uint8([0, 0xFF, 0, 0, 0, 0x55, 0xAA, 0xFF]), 32)
+# How far results are prefetched, and the most of a dictionary that may stay in cache.
+AHEAD, _MOST_WARM = 1024, 4 << 20
 
 
 @helper
@@ -30,60 +39,57 @@ def varint(data: Region, position: int) -> tuple[int, int]:
 
 
 @helper
-def mark_levels(
-    page: Region, position: int, stop: int, count: int, top: int, wanted: int, bitmap: Region
-) -> tuple[int, bool]:
-    """Set a bit for each of `count` levels that is `wanted`. `top` is 1 to 3.
+def unpack_levels(
+    page: Region, position: int, stop: int, count: int, width: int, packed: Region
+) -> bool:
+    """Write `count` levels end to end, of one or two bits each, and 16 bytes of zeros.
 
-    Returns how many are, or DAMAGED, and whether any is one less. It takes up to 32 levels in a
-    step, and both kinds of run alike, since they alternate at random.
+    Returns whether they are sound. Both kinds of run go one way, since they alternate at random.
     """
-    width = 1 + (top > 1)
-    ones = _LOW_BITS if width == 2 else -1
-    out = filled = held = marked = lower = beyond = 0
-    while count > 0:
+    bit, end, repeats = 0, count * width, constant(_REPEATS)
+    while bit < end:
         header, position = varint(page, position)
-        packed = header & 1
-        left = least(count, header >> 1 << 3 * packed)
-        size = (left * width + 7) >> 3 if packed else 1
-        if left == 0 or position + size > stop:
-            return DAMAGED, False
-        repeated = load1(page, position)
-        beyond |= (repeated > top) & (1 - packed)
-        source, position, count = position, position + size, count - left
-        if left > 256 and not packed:
-            # Most flat columns have one run to a page.
-            bits, size = -(repeated == wanted), (left - 32) >> 6 << 3
-            store8(bitmap, out, held | bits << filled)
-            at = 8
-            while at < size:
-                store8(bitmap, out + at, bits)
-                at += 8
-            out, held, left = out + size, bits & (1 << filled) - 1, left - 8 * size
-            marked += 8 * size & bits
+        is_packed, level = header & 1 != 0, load1(page, position)
+        left = least(end - bit, (header >> 1) * width << 3 * (header & 1))
+        size = choose(is_packed, left + 7 >> 3, 1)
+        if left == 0 or position + size > stop or choose(is_packed, 0, level >> width):
+            return False
+        source = choose_region(
+            is_packed,
+            part(page, position, page[1] - position),
+            part(repeats, 32 * (level & 3 | 4 * (width - 1)), 32),
+        )
+        at, to, filled = 0, bit >> 3, bit & 7
+        position, bit = position + size, bit + left
+        store1(packed, to, load1(packed, to) & (1 << filled) - 1 | load1(source, 0) << filled)
         while left > 0:
-            step = least(left, 32)
-            levels = choose(packed != 0, load8(page, source), repeated * ones)
-            if width == 2:
-                used = _LOW_BITS >> 64 - 2 * step
-                same, less = levels ^ wanted * ones, levels ^ (wanted - 1) * ones
-                lower |= ~(less | less >> 1) & used
-                beyond |= levels & levels >> 1 & used if top == 2 else 0
-                bits = ~(same | same >> 1) & used
-                bits = (bits | bits >> 1) & 0x3333333333333333
-                bits = (bits | bits >> 2) & 0x0F0F0F0F0F0F0F0F
-                bits = (bits | bits >> 4) & 0x00FF00FF00FF00FF
-                bits = (bits | bits >> 8) & 0x0000FFFF0000FFFF
-                bits = (bits | bits >> 16) & 0xFFFFFFFF
-            else:
-                bits = (levels ^ wanted - 1) & (1 << step) - 1
-            marked += count_ones(bits)
-            held, filled = held | bits << filled, filled + step
-            store8(bitmap, out, held)
-            out, held, filled = out + (filled >> 3), held >> (filled & ~7), filled & 7
-            source, left = source + 4 * width * packed, left - step
-    store8(bitmap, out, held)
-    return DAMAGED if beyond else marked, lower != 0
+            store8(packed, to + 1, load8(source, at) >> 8 - filled)
+            store8(packed, to + 8, load8(source, at + 7) >> 8 - filled)
+            store8(packed, to + 15, load8(source, at + 14) >> 8 - filled)
+            store8(packed, to + 22, load8(source, at + 21) >> 8 - filled)
+            at, to, left = at + 28 * (header & 1), to + 28, left - 8 * 28
+    store8(packed, end >> 3, load1(packed, end >> 3) & (1 << (end & 7)) - 1)
+    store8(packed, (end >> 3) + 8, 0)
+    return True
+
+
+@helper
+def warm_dictionary(column: Record, count: int) -> None:
+    """Load what the page may refer to in order, which is three times as fast as at random.
+
+    That is not worth it for few values, or where nearly all differ and so come in order anyway.
+    """
+    dictionary, entries, at = region(column.dictionary), column.dictionary_count, column.warm
+    size = least(entries, 1 << column.bits) << column.shift
+    if size - at > 32 * count or size > _MOST_WARM or 8 * entries > 7 * column.entries:
+        return
+    quarter = size - at >> 8 << 6
+    stop, column.warm = at + quarter, at + 4 * quarter
+    while at < stop:
+        # Loads, since so many prefetches would be dropped.
+        keep(load1(dictionary, at) | load1(dictionary, at + quarter))
+        keep(load1(dictionary, at + 2 * quarter) | load1(dictionary, at + 3 * quarter))
+        at += 64
 
 
 @helper
@@ -113,10 +119,12 @@ def look_up(column: Record, count: int, values: Region, out: int) -> bool:
                 while shift == 2 and out + 32 <= last:
                     if not look_up_eight4(page, start, bits, dictionary, entries, values, out):
                         return False
+                    prefetch(values[0] + out + AHEAD)
                     start, out = start + bits, out + 32
                 while shift == 3 and out + 64 <= last:
                     if not look_up_eight8(page, start, bits, dictionary, entries, values, out):
                         return False
+                    prefetch(values[0] + out + AHEAD)
                     start, out = start + bits, out + 64
                 bit = 8 * start
                 if out == last:

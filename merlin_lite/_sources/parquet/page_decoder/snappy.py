@@ -5,7 +5,6 @@ import numpy as np
 from merlin_lite._sources.parquet.page_decoder.words import (
     Region,
     choose,
-    choose_region,
     constant,
     helper,
     least,
@@ -13,23 +12,23 @@ from merlin_lite._sources.parquet.page_decoder.words import (
     load4,
     load8,
     move,
-    part,
     store8,
 )
 
 _LITERAL, _NEAR_COPY, _COPY, _FAR_COPY = range(4)
-_LONGEST_IN_TAG, _SHORT, _LONG_LITERAL = 60, 16, 0xFC
+_LONGEST_IN_TAG, _SHORT_LITERAL, _SHORT_COPY, _LONG_LITERAL = 60, 32, 16, 0xFC
 
 # By tag: an element's length, and how far back it copies from, as a mask for the bytes after the
-# tag and a number to add. A literal poses as a copy that does not overlap.
+# tag and a number to add.
 _TAGS = np.arange(256)
 _KINDS = _TAGS & 3
 _LENGTHS = np.where(_KINDS == _NEAR_COPY, (_TAGS >> 2 & 7) + 4, (_TAGS >> 2) + 1)
 _MASKS = np.choose(_KINDS, [0, 0xFF, 0xFFFF, 0xFFFFFFFF])
-_BASES = np.choose(_KINDS, [_LENGTHS, _TAGS >> 5 << 8, 0, 0])
+_BASES = np.where(_KINDS == _NEAR_COPY, _TAGS >> 5 << 8, 0)
 # The least distance at which it can be copied as one short block.
-_APART = np.where((_LENGTHS > _SHORT) | (_KINDS == _FAR_COPY), 2**40, _LENGTHS)
-_ELEMENTS = np.stack([_LENGTHS, _MASKS, _BASES, _APART], axis=1).ravel()
+_DISTANCES = np.where((_LENGTHS > _SHORT_COPY) | (_KINDS == _FAR_COPY), 2**40, _LENGTHS)
+_ELEMENTS = np.concatenate([_LENGTHS, _MASKS, _BASES, _DISTANCES])
+_MASK, _BASE, _APART = 2048, 4096, 6144
 
 
 @helper
@@ -43,24 +42,26 @@ def decompress(
     """
     tag, table = _LONG_LITERAL if left else load1(source, position), constant(_ELEMENTS)
     while position < stop and out < end:
-        kind, length = tag & 3, load8(table, 32 * tag)
-        back = (load4(source, position + 1) & load8(table, 32 * tag + 8)) + load8(
-            table, 32 * tag + 16
-        )
-        is_literal = kind == _LITERAL
-        # Short literals and copies alternate at random, so one path takes both.
-        if back >= load8(table, 32 * tag + 24) and back <= out:
-            near = choose_region(
-                is_literal, part(source, position + 1, _SHORT), part(target, out - back, _SHORT)
-            )
-            move(target, out, near, 0, _SHORT)
+        # Most steps take a short copy and, with no branch, the short literal that may precede it.
+        is_literal = tag & 3 == _LITERAL
+        run = choose(is_literal, (tag >> 2) + 1, 0)
+        at = position + choose(is_literal, (tag >> 2) + 2, 0)
+        copy = load1(source, at)
+        back = load4(source, at + 1) & load8(table, _MASK + 8 * copy)
+        back += load8(table, _BASE + 8 * copy)
+        if (
+            run <= _SHORT_LITERAL
+            and at < stop
+            and back >= load8(table, _APART + 8 * copy)
+            and back <= out + run
+        ):
+            move(target, out, source, position + 1, _SHORT_LITERAL)
+            move(target, out + run, target, out + run - back, _SHORT_COPY)
             # Each tag waits for the last, so both that may be next are loaded at once.
-            skip = (tag >> 2) + 1
-            tag = choose(
-                is_literal, load1(source, position + 1 + skip), load1(source, position + 1 + kind)
-            )
-            position, out = position + 1 + choose(is_literal, skip, kind), out + length
+            tag = choose(copy & 1 != 0, load1(source, at + 2), load1(source, at + 3))
+            position, out = at + 3 - (copy & 1), out + run + load8(table, 8 * copy)
             continue
+        kind, length = tag & 3, load8(table, 8 * tag)
         if is_literal:
             if left == 0:
                 position, left = position + 1, length

@@ -51,13 +51,14 @@ HEADER = np.dtype(
 COLUMN = np.dtype(
     [
         # What it is. A value is there if its definition level is `top`. It takes `width` bytes
-        # in a page, and `1 << shift` in the result.
-        *_numbers("top is_list has_null_items is_bool width shift converts fill has_fill"),
+        # in a page, and `1 << shift` in the result. Strings may be hashed to so many `buckets`.
+        *_numbers("top is_list has_null_items is_bool width shift converts buckets fill has_fill"),
         # Its chunk: bytes `first` to `end`, of which the pages of data start at `data`. Reading
         # may go on to `limit`. No page holds more than `most` bytes. `entries` counts levels.
         *_numbers("codec first data end limit most rows entries is_dictionary"),
+        # In this read, so many of the dictionary's bytes are `warm`.
         *_regions("marks dictionary"),
-        *_numbers("dictionary_count"),
+        *_numbers("dictionary_count warm"),
         # Where it stands: at the header of the next page, with so many rows begun and so many
         # levels in the pages from there on. An offset index may have `promised` each one's rows.
         *_numbers("status need need_from at row left body"),
@@ -70,9 +71,9 @@ COLUMN = np.dtype(
         # Bytes of the file that Python has fetched, and some that it is to inflate or has.
         *_regions("fetched packed inflated"),
         *_numbers("fetched_from fetched_to"),
-        # The current page, and its bitmaps: which levels start a row, which are items (nulls
+        # The current page, and its bitmaps: which levels go on with a row, which are items (nulls
         # among them), and which items are there.
-        *_regions("page starts items present"),
+        *_regions("page repeats items present"),
         *_numbers("level levels item has_nulls"),
         # Of a page that Snappy has `unread` bytes of: where in the file and in a literal it stands.
         *_numbers("unread source literal"),

@@ -1,6 +1,7 @@
 # mypy: allow-untyped-defs, allow-untyped-decorators, allow-untyped-calls
-"""Looking up eight dictionary indices at a time."""
+"""Looking up dictionary indices, and putting nulls among values, several at a time."""
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -35,18 +36,26 @@ def _in_all(builder, comparison, one, other):
     return builder.icmp_unsigned("==", holds, _INT8(255))
 
 
+def _permuted(context, builder, vector, order):
+    if "+avx2" in context.codegen().magic_tuple()[2]:
+        return _call(builder, "llvm.x86.avx2.permd", vector, order)
+    order = builder.and_(order, _LANES([7] * 8))
+    places = (builder.extract_element(order, _INT32(lane)) for lane in range(8))
+    return _in_lanes(builder, [builder.extract_element(vector, place) for place in places])
+
+
+def _load(context, builder, source, position):
+    return builder.load(pointer_to(context, builder, source, position, 32, _LANES), align=1)
+
+
 def _unpacked(context, builder, page, position, bits):
     starts = builder.mul(_repeated(builder, bits), _IN_ORDER)
     firsts = builder.lshr(starts, _LANES([5] * 8))
 
     def words(skipped):
         """The word in which each index starts, or the next."""
-        at = builder.add(position, _INT64(skipped))
-        loaded = builder.load(pointer_to(context, builder, page, at, 32, _LANES), align=1)
-        if "+avx2" in context.codegen().magic_tuple()[2]:
-            return _call(builder, "llvm.x86.avx2.permd", loaded, firsts)
-        places = (builder.extract_element(firsts, _INT32(lane)) for lane in range(8))
-        return _in_lanes(builder, [builder.extract_element(loaded, place) for place in places])
+        loaded = _load(context, builder, page, builder.add(position, _INT64(skipped)))
+        return _permuted(context, builder, loaded, firsts)
 
     mask = _repeated(builder, builder.sub(builder.shl(_INT64(1), bits), _INT64(1)))
     return builder.and_(_call(builder, "llvm.fshr.v8i32", words(4), words(0), starts), mask)
@@ -92,3 +101,29 @@ def _eight_looker(width):
 
 
 look_up_eight4, look_up_eight8 = _eight_looker(4), _eight_looker(8)
+
+
+def _orders(lanes):
+    """By the bits that say which values of so many lanes are there: each lane's source, or -1."""
+    is_there = np.arange(1 << 8 // lanes)[:, None] >> np.arange(8) // lanes & 1
+    return np.where(is_there, is_there.cumsum(axis=1) - 1, -1)
+
+
+# For values of four bytes, and from `WIDE_ORDERS` on for those of eight.
+ORDERS, WIDE_ORDERS = np.concatenate([_orders(1), _orders(2)]).astype(np.int32).ravel(), 256
+
+
+@intrinsic
+def spread_block(_context, values, at, orders, number, fills, out, to):
+    """Write 32 bytes: those from `at` on in one of the `ORDERS`, with eight of `fills` between."""
+
+    def generate(context, builder, _signature, arguments):
+        values, at, orders, number, fills, out, to = arguments
+        order = _load(context, builder, orders, builder.mul(number, _INT64(32)))
+        moved = _permuted(context, builder, _load(context, builder, values, at), order)
+        halves = builder.bitcast(fills, ir.VectorType(_INT32, 2))
+        filled = builder.shuffle_vector(halves, halves, _LANES([0, 1] * 4))
+        block = builder.select(builder.icmp_signed("<", order, _LANES(None)), filled, moved)
+        builder.store(block, pointer_to(context, builder, out, to, 32, _LANES), align=1)
+
+    return types.void(_PAIR, _NUMBER, _PAIR, _NUMBER, _NUMBER, _PAIR, _NUMBER), generate

@@ -77,6 +77,23 @@ def bytes_of(_context, record):
 
 
 @intrinsic
+def array_of(_context, whole):
+    """A region as an array of bytes."""
+    kind = types.Array(types.uint8, 1, "C")
+
+    def generate(context, builder, _signature, arguments):
+        address, size = cgutils.unpack_tuple(builder, arguments[0])
+        array, one = context.make_array(kind)(context, builder), _INT64(1)
+        data = builder.inttoptr(address, _INT8.as_pointer())
+        context.populate_array(
+            array, data=data, shape=[size], strides=[one], itemsize=one, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(_PAIR), generate
+
+
+@intrinsic
 def part(_context, whole, start, size):
     def generate(context, builder, _signature, arguments):
         address = _address(context, builder, *arguments)
@@ -141,8 +158,19 @@ def least(_context, one, other):
     return _NUMBER(_NUMBER, _NUMBER), generate
 
 
+def _in_register(builder, number, even_unused=False):
+    """LLVM would otherwise put off a load until it is chosen, and remake addresses in loops."""
+    return builder.asm(ir.FunctionType(_INT64, [_INT64]), "", "=r,0", [number], even_unused)
+
+
+@intrinsic
+def keep(_context, number):
+    """Have it computed, though nothing uses it."""
+    return _NUMBER(_NUMBER), lambda _c, builder, _s, own: _in_register(builder, own[0], True)
+
+
 def _select(_context, builder, _signature, arguments):
-    value = builder.select(*arguments)
+    value = builder.select(arguments[0], *(_in_register(builder, own) for own in arguments[1:]))
     value.set_metadata("unpredictable", builder.module.add_metadata([]))
     return value
 
@@ -169,7 +197,8 @@ def constant(_context, array):
 
     def generate(context, builder, signature, arguments):
         view = context.make_array(signature.args[0])(context, builder, arguments[0])
-        halves = builder.ptrtoint(view.data, _INT64), builder.mul(view.nitems, view.itemsize)
-        return context.make_tuple(builder, _PAIR, halves)
+        address = _in_register(builder, builder.ptrtoint(view.data, _INT64))
+        size = builder.mul(view.nitems, view.itemsize)
+        return context.make_tuple(builder, _PAIR, [address, size])
 
     return _PAIR(array), generate
