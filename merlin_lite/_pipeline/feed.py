@@ -27,7 +27,7 @@ from merlin_lite._sources.memory import MemorySource
 from merlin_lite._transforms.nodes import Tables
 from merlin_lite.backends.devices import open_backend, settle_device
 from merlin_lite.backends.protocol import Handover
-from merlin_lite.plan.budget import Budget
+from merlin_lite.plan.budget import SLABS_QUEUED, Budget
 from merlin_lite.plan.loads import InOrder, Load, Shuffled
 from merlin_lite.plan.passes import PassPlan, Work
 from merlin_lite.plan.slabs import plan_steps
@@ -135,7 +135,7 @@ class Feed:
         meter, waiting_since = self._retained.meter, time.perf_counter()
         while under_way := queue.fill():
             if likely_next and queue.is_in_last_load:
-                self._run_ahead(likely_next, queue.LENGTH - under_way)
+                self._run_ahead(likely_next, SLABS_QUEUED - under_way)
             slab = queue.take()
             meter.wait_seconds += time.perf_counter() - waiting_since
             for tensors in self._cut(slab.columns):

@@ -9,6 +9,7 @@ import numpy as np
 from merlin_lite._sources.source import Source
 from merlin_lite._transforms.nodes import Fitted, Loaded, Node, SlabContext
 from merlin_lite.backends.layout import WHOLE, Column, Fit, Gathered, Picks, Take
+from merlin_lite.plan.budget import SLABS_ALIVE, SLABS_QUEUED
 from merlin_lite.plan.spans import Integers
 
 
@@ -63,11 +64,13 @@ class Recipe:
         return [made[use] for use in self._outputs]
 
     def piece_bytes(self, source: Source) -> Integers:
-        """What each piece's rows take on their way through, all steps together."""
-        total = np.zeros_like(source.piece_rows)
+        """What each piece's rows take on their way through, on average over the slabs alive."""
+        total, outputs = np.zeros_like(source.piece_rows), set(self._outputs)
         for use in self._uses:
             sharing = 1 if use.node.batch_rows is None else self._batch_size
-            total += -(-use.node.piece_bytes(source) // sharing)
+            # The steps before the last are freed when a slab is finished.
+            slabs = SLABS_ALIVE if use in outputs else SLABS_QUEUED
+            total += -(-use.node.piece_bytes(source) * slabs // (sharing * SLABS_ALIVE))
         return total
 
 

@@ -15,7 +15,7 @@ from merlin_lite._pipeline.stats import Meter, Metered
 from merlin_lite._transforms.nodes import SlabContext
 from merlin_lite.backends.layout import Array, Column, Gathered, Picks
 from merlin_lite.backends.protocol import Handover
-from merlin_lite.plan.budget import READ_AHEAD, Budget
+from merlin_lite.plan.budget import SLABS_QUEUED, Budget
 from merlin_lite.plan.gather import ROW_BITS, GatherPlan
 from merlin_lite.plan.loads import Load
 from merlin_lite.plan.slabs import Step
@@ -37,8 +37,6 @@ class Slab(NamedTuple):
 class SlabQueue:
     """Slabs in the making, in order."""
 
-    LENGTH = 1 + READ_AHEAD
-
     def __init__(self, pool: Pool, maker: "SlabMaker", steps: Iterable[Step]) -> None:
         self._pool, self._steps = pool, iter(steps)
         self._maker: SlabMaker | None = maker
@@ -49,7 +47,7 @@ class SlabQueue:
         while self.fill():
             yield self.take()
 
-    def fill(self, length: int = LENGTH) -> int:
+    def fill(self, length: int = SLABS_QUEUED) -> int:
         """Queue work until so many slabs are under way, and return how many are."""
         while self._maker and len(self._queued) < length:
             if (step := next(self._steps, None)) is None:

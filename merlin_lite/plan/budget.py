@@ -23,10 +23,10 @@ MANY_COLUMNS = 1024
 # Its descriptions, and the objects that stand for it in chunks, slabs and batches.
 _COLUMN_BYTES = 12_000
 
-# Slabs queued behind the one being delivered. The next load is decoded meanwhile.
-READ_AHEAD = 1
-# Those, the one being delivered, and the one that the loop's last batch keeps alive.
-_SLABS_ALIVE = READ_AHEAD + 2
+# The one that the loop needs, and the next. A further load is decoded meanwhile.
+SLABS_QUEUED = 2
+# Those, and the one that the loop's last batch keeps alive.
+SLABS_ALIVE = SLABS_QUEUED + 1
 # A decoder needs the stored bytes, its levels and its growing buffers beside its result.
 _DECODER_OVERHEAD = 3
 # Addresses and list bookkeeping, per row being gathered.
@@ -126,7 +126,7 @@ def job_window(rows: int, size: int, limit: int) -> int:
 
 
 def _evened(rows: int, most: int) -> int:
-    """Equal windows, since a model would end its epoch on a short last one."""
+    """The size of the fewest equal parts. A model should not end its epoch on a short window."""
     return -(-rows // -(-rows // most))
 
 
@@ -163,7 +163,7 @@ class Budget:
 
 def slab_bytes(gathered: Weights, rows: int, scratch: int = _SCRATCH_PER_ROW) -> int:
     """What the slabs that are alive together take."""
-    return gathered.bytes_of(rows, _SLABS_ALIVE) + _SLABS_ALIVE * rows * scratch
+    return gathered.bytes_of(rows, SLABS_ALIVE) + SLABS_ALIVE * rows * scratch
 
 
 def least_limit(weights: Weights, gathered: Weights, window: int, batch_size: int) -> int:
@@ -216,11 +216,12 @@ def fit_budget(
         load_rows = max(least_load, load_rows // 2)
 
     # One slab to a load is quickest, so it may be somewhat larger than usual.
-    batches = min(-(-load_rows // batch_size), _MOST_BATCHES_PER_SLAB)
-    slab_rows = max(batch_size, min(batches * batch_size, gathered.usual_rows() * 5 // 4))
-    overlap = cost(load_rows, max(batch_size, slab_rows // 8), True) <= room
-    while slab_rows > batch_size and cost(load_rows, slab_rows, overlap) > room:
-        slab_rows = max(batch_size, slab_rows * 3 // 4)
+    batches = -(-load_rows // batch_size)
+    most = min(max(1, gathered.usual_rows() * 5 // 4 // batch_size), _MOST_BATCHES_PER_SLAB)
+    overlap = cost(load_rows, max(1, min(batches, most) // 8) * batch_size, True) <= room
+    sizes = range(batch_size, (most + 1) * batch_size, batch_size)
+    fitting = bisect_right(sizes, room, key=lambda rows: cost(load_rows, rows, overlap))
+    slab_rows = _evened(batches, max(1, fitting)) * batch_size
 
     used = cost(load_rows, slab_rows, overlap)
     # A load that makes a single slab is freed as that fills, which leaves room enough.

@@ -9,18 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from merlin_lite import Dataset, DeviceError, Hash, Loader
-from merlin_lite._pipeline.slabs import SlabQueue
 from merlin_lite._sources import reader
 from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.backends.host.picks import Picks
 from merlin_lite.backends.layout import Column, Layout, Take
-from merlin_lite.plan.budget import MIB, Weights, fit_budget
+from merlin_lite.plan.budget import MIB, SLABS_ALIVE, Weights, fit_budget
 from tests.forked import in_fresh_process
 from tests.simulator import simulate
 
 ROWS, WIDTH = 60_000, 50  # 24 MB decoded
 LIMIT = 4 * MIB
-SLABS = 1 + SlabQueue.LENGTH  # those queued, and the one that the last batch keeps alive
 
 
 @pytest.fixture(scope="module", params=[2_000, ROWS], ids=["small groups", "one large group"])
@@ -99,7 +97,7 @@ def test_a_budget_fits_its_limit_or_is_refused(row_bytes, window, batch_size, li
         return
     assert budget.load_rows >= max(window, batch_size)
     assert budget.slab_rows >= batch_size
-    held = ((1 + budget.overlap) * budget.load_rows + SLABS * budget.slab_rows) * row_bytes
+    held = ((1 + budget.overlap) * budget.load_rows + SLABS_ALIVE * budget.slab_rows) * row_bytes
     assert held + 5 * budget.chunk_bytes <= 2**limit_bits
 
 

@@ -102,7 +102,7 @@ def _gather_lists(take: Take, picks: Picks) -> Gathered:
         return _pad(take, offsets[0], sources, picks.addresses)
     repacking = picks.repacking if take.layout.depth == 1 else None
     shuffled = repacking and _by_extents(take, offsets[0], sources, repacking)
-    return shuffled or _by_level(take, offsets, sources, picks.addresses)
+    return shuffled or _by_level(take, offsets, sources, picks)
 
 
 def _count(take: Take, offsets: Integers, picks: Picks) -> Gathered:
@@ -142,19 +142,26 @@ def _by_extents(
     return _gathered(values, cuts, (own, own_cuts))
 
 
-def _by_level(take: Take, offsets: list[Integers], sources: Integers, picks: Integers) -> Gathered:
-    levels, items = [], np.array(take.cuts)
+def _by_level(take: Take, offsets: list[Integers], sources: Integers, picks: Picks) -> Gathered:
+    levels, items, rows = [], np.array(take.cuts), picks.addresses
     for level, stored in enumerate(offsets):
         cuts, own_cuts = items, offset_cuts(items.tolist())
-        firsts, own = _measure(stored, picks, cuts, WHOLE if level else take.fit)
+        firsts, own = _measure(stored, rows, cuts, WHOLE if level else take.fit)
         levels.append((own, own_cuts))
         items = running_total(own[np.array(own_cuts[1:]) - 1])
         if level + 1 < len(offsets):
-            picks = empty(items[-1])
-            lists.expand_lists(picks, firsts, own, cuts)
-    values = empty_values(take.layout, items[-1])
-    out = values.reshape(-1).view(np.uint8)
-    lists.copy_lists(out, sources, firsts, own, cuts, take.layout.item_bytes)
+            rows = empty(items[-1])
+            lists.expand_lists(rows, firsts, own, cuts)
+    values, width = empty_values(take.layout, items[-1]), take.layout.item_bytes
+    if picks.runs and not picks.runs.weft.rows and take.fit == WHOLE and len(offsets) == 1:
+        # The items of a run of rows are a run too.
+        starts = np.sort(picks.runs.plain[:, 2])
+        batch = cuts.searchsorted(starts, side="right") - 1
+        into = items[batch] + own[starts + batch]
+        runs = np.column_stack([firsts[starts], np.diff(into, append=items[-1]), into])
+        copying.copy_runs(addresses([values]), sources[None], runs, width)
+    else:
+        lists.copy_lists(values.reshape(-1).view(np.uint8), sources, firsts, own, cuts, width)
     return _gathered(values, items.tolist(), *levels)
 
 

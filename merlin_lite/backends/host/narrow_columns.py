@@ -28,7 +28,7 @@ WIDTHS = {width: np.dtype(f"u{width}").type() for width in (1, 2, 4, 8)}
 # The most that the columns which are shuffled together take for a row.
 WORD_BYTES = 8
 # Of the result, woven at a time: few enough to stay in cache.
-_TILE_BYTES, _LEAST_TURNS = 4096, 16
+_TILE_BYTES, _LEAST_TURNS = 8192, 16
 
 Item: TypeAlias = np.unsignedinteger[Any]
 Bytes: TypeAlias = npt.NDArray[np.uint8]
