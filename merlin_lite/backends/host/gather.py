@@ -79,12 +79,10 @@ def _shuffle(outs: Integers, chunks: Integers, repacking: Repacking, width: int)
     strands = scratch.ctypes.data + pitch * np.arange(abreast * count).reshape(abreast, count)
     targets = np.add.outer(outs, into * width)
     targets[:, weft.lanes] = strands[np.arange(len(outs)) % abreast]
-    for first in range(0, len(outs), abreast):
-        own = slice(first, first + abreast)
-        narrow_columns.shuffle_lanes(
-            targets[own], chunks[own], spans, lanes, slots, packed.ctypes.data, WIDTHS[width]
-        )
-        _weave(outs[own] + weft.into * width, strands, weft.rows, width)
+    woven = outs + weft.into * width, strands, weft.rows, narrow_columns.new_tile(count, width)
+    narrow_columns.shuffle_lanes(
+        targets, chunks, spans, lanes, slots, packed.ctypes.data, woven, WIDTHS[width]
+    )
 
 
 def _weave(outs: Integers, strands: Integers, items: int, width: int) -> None:

@@ -82,6 +82,20 @@ def weave(outs: Integers, strands: Integers, items: int, tile: Bytes, item: Item
     fence()
 
 
+@inline
+def _pack(packed: int, left: int, right: int, size: int, item: Item) -> None:
+    """Lay `size` bytes of two columns side by side. One that fills a word is only copied."""
+    width = size_of(item)
+    if width == WORD_BYTES:
+        copy_bytes(packed, left, size)
+        return
+    for at in range(0, size - 8 * width + 1, 8 * width):
+        zip_eight(packed + 2 * at, left + at, right + at, item)
+    for at in range(size & -8 * width, size, width):
+        copy_bytes(packed + 2 * at, left + at, width)
+        copy_bytes(packed + 2 * at + width, right + at, width)
+
+
 @lean_kernel
 def shuffle_lanes(
     targets: Integers,
@@ -90,34 +104,28 @@ def shuffle_lanes(
     lanes: Integers,
     slots: Slots,
     packed: int,
+    woven: tuple[Integers, Integers, int, Bytes],
     item: Item,
 ) -> None:
-    """Copy the rows of a `Repacking` to `targets[column, lane]`, for one column or two.
+    """Copy the rows of a `Repacking` to `targets[column, lane]`, and weave those that are strands.
 
-    `packed` has room for `WORD_BYTES` for each row of a lane.
+    `packed` has room for `WORD_BYTES` for each row of a lane, and `woven` is for `weave`.
     """
-    width, other = size_of(item), len(chunks) - 1
+    width, (outs, strands, items, tile) = size_of(item), woven
     word = min(2 * width, WORD_BYTES)
-    for lane in range(len(lanes)):
-        end = packed
-        for span in range(lanes[lane, 0], lanes[lane, 1]):
-            start, size = spans[span, 0], spans[span, 1] * width
-            left, right = (
-                address_of(chunks[0], start, width),
-                address_of(chunks[other], start, width),
-            )
-            if word == width:
-                copy_bytes(end, left, size)
-            else:
-                for at in range(0, size - 8 * width + 1, 8 * width):
-                    zip_eight(end + 2 * at, left + at, right + at, item)
-                for at in range(size & -8 * width, size, width):
-                    copy_bytes(end + 2 * at, left + at, width)
-                    copy_bytes(end + 2 * at + width, right + at, width)
-            end += spans[span, 1] * word
-        left, right, first = targets[0, lane], targets[other, lane], lanes[lane, 2]
-        for row in range(lanes[lane, 3]):
-            source = packed + np.int64(slots[np.uint64(first + row)]) * word
-            copy_bytes(left + row * width, source, width)
-            if word > width:
-                copy_bytes(right + row * width, source + width, width)
+    for one in range(0, len(chunks), word // width):
+        other = min(one + word // width, len(chunks)) - 1
+        for lane in range(len(lanes)):
+            end = packed
+            for span in range(lanes[lane, 0], lanes[lane, 1]):
+                start, rows = spans[span, 0], spans[span, 1]
+                left = address_of(chunks[one], start, width)
+                _pack(end, left, address_of(chunks[other], start, width), rows * width, item)
+                end += rows * word
+            left, right, first = targets[one, lane], targets[other, lane], lanes[lane, 2]
+            for row in range(lanes[lane, 3]):
+                source = packed + np.int64(slots[np.uint64(first + row)]) * word
+                copy_bytes(left + row * width, source, width)
+                if word > width:
+                    copy_bytes(right + row * width, source + width, width)
+        weave(outs[one : other + 1], strands, items, tile, item)
