@@ -14,7 +14,7 @@ import torch
 
 from merlin_lite import Dataset, Loader, Truncate
 from merlin_lite._pipeline import feed, mixing
-from merlin_lite.backends.host import extents, narrow_columns
+from merlin_lite.backends.host import extents, narrow_columns, picks
 from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.backends.layout import Column, Layout, Take
 from merlin_lite.plan.gather import GatherPlan, Lanes
@@ -93,6 +93,38 @@ def test_a_window_of_many_slabs_is_shuffled_in_two_levels(tmp_path, monkeypatch,
     assert np.array_equal(items, ids.repeat(lengths[ids]))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_any_lanes_batches_and_slabs_give_the_same_rows(tmp_path, monkeypatch, calls, seed):
+    rng, rows = np.random.default_rng(seed), 3_001
+    lengths = rng.poisson(rng.choice([1, 9]), rows)
+    narrow = {f"x{i}": numbers(rng, t, rows) for i, t in enumerate(["int8", "int32"] * 3)}
+    items = lists(lengths, np.arange(rows).repeat(lengths))
+    table = pa.table({"id": np.arange(rows), "items": items} | narrow)
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=701)
+    dataset = Dataset(tmp_path)
+
+    def joined(options):
+        batches = [features for features, _ in Loader(dataset, shuffle=True, **options)]
+        return {key: torch.cat([batch[key] for batch in batches]).numpy() for key in batches[0]}
+
+    for lanes in 1, 2, 3, 4, 7, 16, 33:
+        options = {"lanes": lanes, "global_size": int(rng.integers(1, 4)), "global_rank": 0}
+        options |= {"batch_size": int(rng.integers(20, 300)), "cache": bool(rng.integers(2))}
+        options["shuffle_window"] = int(rng.integers(200, rows))
+        expected = joined(options)
+        with monkeypatch.context() as patch:
+            patch.setattr(picks, "_LEAST_WINDOW", 0)
+            patch.setattr(picks, "_LEAST_MEAN_RUN", 0)
+            patch.setattr("merlin_lite.plan.budget._LEAST_LOAD_ROWS", 1)
+            patch.setattr("merlin_lite.plan.budget._MOST_BATCHES_PER_SLAB", rng.choice([3, 999]))
+            found = joined(options)
+        ids = expected["id"]
+        assert all(np.array_equal(found[key], expected[key]) for key in expected)
+        assert all(np.array_equal(found[name], values[ids]) for name, values in narrow.items())
+        assert np.array_equal(found["items__values"], ids.repeat(lengths[ids]))
+    assert min(calls["shuffle_lanes"], calls["copy_extents"]) >= 7
+
+
 @pytest.fixture(scope="module")
 def stored_lists(tmp_path_factory):
     rng = np.random.default_rng(0)
@@ -143,10 +175,10 @@ def gather_beside_a_forbidden_page():
     rows, backend = range(len(offsets) - 1), HostBackend(room=2**20)
     for window, is_repacked in (len(rows), True), (64, False):
         plan = GatherPlan(Lanes(0, len(rows), 0, len(rows), 0, 1, window).table(), [0, len(rows)])
-        (picks,) = backend.pick(Spans.between(0, len(rows)), plan)
+        (picked,) = backend.pick(Spans.between(0, len(rows)), plan)
         chunks = [Column(memory[:size], (offsets,))]
-        (gathered,) = backend.take([Take(chunks, Layout(memory.dtype, 1), picks, plan.cuts)])
-        assert (picks.repacking is not None, len(gathered.column.values)) == (is_repacked, size)
+        (gathered,) = backend.take([Take(chunks, Layout(memory.dtype, 1), picked, plan.cuts)])
+        assert (picked.repacking is not None, len(gathered.column.values)) == (is_repacked, size)
 
 
 def test_copying_whole_lines_never_reads_from_the_next_page():

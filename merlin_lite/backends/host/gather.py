@@ -49,7 +49,7 @@ def stack(columns: Sequence[Array], cuts: list[int]) -> Gathered:
 
 
 def _gather_fixed(outs: Integers, chunks: Integers, picks: Picks, widths: Integers) -> None:
-    for width in np.unique(widths).tolist():
+    for width in set(widths.tolist()):
         own = outs[widths == width], chunks[widths == width]
         if picks.runs and (width in WIDTHS or not picks.runs.weft.rows):
             _copy_runs(*own, picks.runs, width)

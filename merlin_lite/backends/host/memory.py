@@ -34,7 +34,8 @@ def copied(array: npt.NDArray[Any], dtype: npt.DTypeLike | None = None) -> npt.N
 
 
 def addresses(arrays: Iterable[npt.NDArray[Any]]) -> Integers:
-    return np.array([array.ctypes.data for array in arrays], dtype=np.int64)
+    # Six times as quick as `array.ctypes.data`.
+    return np.array([pa.py_buffer(array).address for array in arrays], dtype=np.int64)
 
 
 def trim_heap() -> None:
