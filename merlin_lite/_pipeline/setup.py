@@ -54,11 +54,12 @@ def choose_setup(
         delivery = replace(cached_budget(budget, contents, settings, pass_, on_host), overlap=True)
     mixes = on_host and pass_.window > 1.5 * delivery.slab_rows and not budget.tight
 
-    load_bytes = int(_row_bytes(contents) * budget.load_rows)
-    chunk_bytes = min(budget.chunk_bytes, np.inf if contents.long_rows(limit) else load_bytes)
+    chunk_bytes, load_bytes = budget.chunk_bytes, int(_row_bytes(contents) * budget.load_rows)
+    if not contents.long_rows(limit):
+        chunk_bytes = min(chunk_bytes, load_bytes)
     groups = [slice(0, len(contents.fields))]
     if not (use_cudf or contents.source.row_major):
-        lane_bytes = np.inf if budget.tight else load_bytes // (1 if cached else pass_.lanes)
+        lane_bytes = chunk_bytes if budget.tight or cached else load_bytes // pass_.lanes
         count = min(chunk_bytes, lane_bytes) // _TASK_BYTES
         groups = group_fields(contents, min(count, max(_LEAST_GROUP_LIMIT, 2 * threads)), mixes)
     share = _largest_share(contents, groups)

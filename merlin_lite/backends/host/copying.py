@@ -1,6 +1,9 @@
 """Kernels that copy rows of any fixed width. `chunks` holds the address of each chunk's array."""
 
+from typing import Any
+
 import numpy as np
+import numpy.typing as npt
 
 from merlin_lite.backends.host.intrinsics import copy_bytes
 from merlin_lite.backends.host.jit import inline, lean_kernel
@@ -14,6 +17,11 @@ PAGE = 4096
 @inline
 def address_of(chunks: Integers, pick: int, width: int) -> int:
     return int(chunks[np.uint64(pick >> ROW_BITS)] + (pick & ROW_MASK) * width)
+
+
+@inline
+def start_of(array: npt.NDArray[Any]) -> int:
+    return int(np.int64(array.ctypes.data))
 
 
 @inline

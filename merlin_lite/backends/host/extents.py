@@ -6,7 +6,7 @@ their number. Those are shuffled as a narrow column, and then say what the copy 
 
 import numpy as np
 
-from merlin_lite.backends.host.copying import LINE, address_of
+from merlin_lite.backends.host.copying import LINE, address_of, start_of
 from merlin_lite.backends.host.intrinsics import load_int64, prefetch
 from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.backends.host.lists import LOOKAHEAD, copy_list, prefetch_list
@@ -67,7 +67,7 @@ def copy_extents(
     out: Bytes, offsets: Integers, cuts: Integers, extents: Integers, width: int
 ) -> None:
     """Copy the lists, and write each batch's offsets. `LOOKAHEAD` more `extents` may be any."""
-    target = np.int64(out.ctypes.data)
+    target = start_of(out)
     end, mean = target + len(out), len(out) // max(1, cuts[-1])
     for batch in range(len(cuts) - 1):
         items = offsets[cuts[batch] + batch] = 0

@@ -6,7 +6,7 @@ Each batch has offsets of its own, which start at 0, so those of row `i` are at 
 import numpy as np
 import numpy.typing as npt
 
-from merlin_lite.backends.host.copying import LINE, PAGE, address_of
+from merlin_lite.backends.host.copying import LINE, PAGE, address_of, start_of
 from merlin_lite.backends.host.intrinsics import copy_bytes, load_int64, prefetch
 from merlin_lite.backends.host.jit import inline, lean_kernel
 from merlin_lite.plan.gather import ROW_MASK
@@ -110,8 +110,8 @@ def copy_lists(
     width: int,
 ) -> None:
     """Copy the items of the measured lists, of `width` bytes each."""
-    target, last = np.int64(out.ctypes.data), len(firsts) - 1
-    end, readable = target + len(out), np.int64(offsets.ctypes.data)
+    target, last = start_of(out), len(firsts) - 1
+    end, readable = target + len(out), start_of(offsets)
     for batch in range(len(cuts) - 1):
         for row in range(cuts[batch], cuts[batch + 1]):
             coming = min(row + LOOKAHEAD, last)
@@ -141,5 +141,5 @@ def pad_lists(
         prefetch_list(ahead, _length(offsets, coming) * width)
         row, size = out + i * row_bytes, _length(offsets, i) * width
         gap = row_bytes - size
-        copy_bytes(row if pad_left else row + size, np.int64(blank.ctypes.data), gap)
+        copy_bytes(row if pad_left else row + size, start_of(blank), gap)
         copy_bytes(row + gap if pad_left else row, address_of(chunks, firsts[i], width), size)

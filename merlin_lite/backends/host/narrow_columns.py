@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from merlin_lite.backends.host.copying import LINE, address_of
+from merlin_lite.backends.host.copying import LINE, address_of, start_of
 from merlin_lite.backends.host.intrinsics import (
     copy_bytes,
     fence,
@@ -55,7 +55,7 @@ def _stream(target: int, source: int, size: int) -> None:
 def weave(outs: Integers, strands: Integers, items: int, tile: Bytes, item: Item) -> None:
     """Write so many `items` to each of `outs`, one from each of its `strands` in turn."""
     width, count = size_of(item), strands.shape[1]
-    stride, near = count * width, np.int64(tile.ctypes.data)
+    stride, near = count * width, start_of(tile)
     for column in range(len(outs)):
         own, done, at = strands[column], 0, 0
         while done < items:
