@@ -1,3 +1,7 @@
+import importlib
+import sys
+from unittest.mock import patch
+
 import numba
 import numpy as np
 import pytest
@@ -35,3 +39,49 @@ def test_a_cached_kernel_for_other_types_is_compiled_again(tmp_path, monkeypatch
         compiled = lean_kernel(first)
         assert compiled(wide) == 2**40
         assert compiled.stats.cache_hits.total() == hits
+
+
+PACKAGE = {
+    "sizes": "import numpy as np\nSTEP = 1\nTABLE = np.array([20])\nSCALE = 300\nUNUSED = 7",
+    "parts": """
+from merlin_lite.backends.host.jit import helper
+from kernels.sizes import STEP, TABLE
+from kernels import sizes
+@helper
+def part(number):
+    return _inner(number) + STEP + TABLE[0] + sizes.SCALE
+@helper
+def _inner(number):
+    return number * 4000
+""",
+    "main": """
+from merlin_lite.backends.host.jit import lean_kernel
+from kernels.parts import part
+@lean_kernel
+def whole(number):
+    return part(number)
+""",
+}
+
+
+def test_a_cached_kernel_follows_what_it_takes_from_other_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(tmp_path)
+    lean_kernel(lambda: 0)()  # so that Numba's imports are not undone below
+    (folder := tmp_path / "kernels").mkdir()
+
+    def run_with(old, new):
+        for name, text in PACKAGE.items():
+            (folder / f"{name}.py").write_text(text.replace(old, new))
+        importlib.invalidate_caches()
+        with patch.dict(sys.modules):
+            whole = importlib.import_module("kernels.main").whole
+            return whole(1), whole.stats.cache_hits.total()
+
+    assert run_with("", "") == (4321, 0)
+    assert run_with("UNUSED = 7", "UNUSED = 8") == (4321, 1)
+    assert run_with("* 4000", "* 5000") == (5321, 0)
+    assert run_with("SCALE = 300", "SCALE = 400") == (4421, 0)
+    assert run_with("[20]", "[30]") == (4331, 0)
+    assert run_with("STEP = 1", "STEP = 2") == (4322, 0)

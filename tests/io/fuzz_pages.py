@@ -1,7 +1,7 @@
 """Decodes rows of damaged column chunks: `python -m tests.io.fuzz_pages CASES [SEED]`.
 
-Each buffer ends at a page that may not be touched. With NUMBA_BOUNDSCHECK=1 and a NUMBA_CACHE_DIR
-of its own, every access is checked too. A crash, a hang or a large allocation ends the process.
+Each buffer ends at a page that may not be touched. With NUMBA_BOUNDSCHECK=1, every access is
+checked too. A crash, a hang or a large allocation ends the process.
 """
 
 import ctypes

@@ -4,17 +4,21 @@ A *path* leads from a struct to values inside it, by field numbers and `EACH` it
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from merlin_lite.backends.host.jit import inline, lean_kernel
+from merlin_lite.backends.host.jit import helper, lean_kernel
 from merlin_lite.plan.spans import Integers
 
 BYTE, INT32, INT64, DOUBLE, BINARY, LIST, SET, STRUCT = 3, 5, 6, 7, 8, 9, 10, 12
 EACH = 0
 _DEEPEST = 12
+# A struct or list that the walk is in: its last field number or its items' kind, how many items
+# are left (-1 in a struct), and its place among the values found.
+_OPEN = np.dtype([(name, np.int64) for name in ("path", "mark", "left", "place")])
+_VALUE = np.dtype([(name, np.int64) for name in ("path", "kind", "number", "start", "stop")])
 
 
 class Found(NamedTuple):
@@ -32,102 +36,93 @@ def path(*steps: int) -> int:
     return int.from_bytes(bytes(steps))
 
 
-def new_stack() -> Integers:
-    """Scratch for `walk`, which does not check its size."""
-    return np.zeros((4, _DEEPEST), np.int64)
-
-
 def find(data: bytes | memoryview, paths: Sequence[int], times: int = 1) -> Found:
     """What lies at these paths in the struct that `data` starts with. Damage is an OSError.
 
     If they occur more `times` than expected, the struct is gone through twice.
     """
     view = np.frombuffer(memoryview(data).toreadonly(), np.uint8)
-    wanted, stack, room = np.array(paths), new_stack(), len(paths) * times
+    wanted, room = np.array(paths), len(paths) * times
     while True:
-        found = np.zeros((5, room + 1), np.int64)
-        end, count = walk(view, wanted, stack, found)
+        found = np.empty(room + 1, _VALUE)
+        end, count = _walk(view, wanted, np.zeros(_DEEPEST, _OPEN), found)
         if end < 0:
             raise OSError("its footer or a page header is damaged")
         if count <= room:
-            return Found._make([*found[:, :count], end])
+            return Found._make([*found.view(np.int64).reshape(room + 1, -1)[:count].T.copy(), end])
         room = count
 
 
-@inline
+@helper
 def _varint(data: npt.NDArray[np.uint8], position: int) -> tuple[int, int]:
-    value = shift = 0
-    while position < len(data):
+    value, shift, byte = 0, 0, 128
+    while byte >= 128 and position < len(data):
         byte = np.int64(data[position])
-        value |= int(byte & 127) << shift
+        value |= (byte & 127) << shift
         position, shift = position + 1, shift + 7
-        if byte < 128:
-            break
     return value, position
 
 
 @lean_kernel
-def walk(
-    data: npt.NDArray[np.uint8], wanted: Integers, stack: Integers, found: Integers
-) -> tuple[int, int]:
-    """`find` for kernels. Returns the struct's end (-1 if damaged), and how many values it found.
+def _walk(data: npt.NDArray[np.uint8], wanted: Integers, stack: Any, found: Any) -> tuple[int, int]:
+    """Returns the struct's end (-1 if damaged), and how many values it found.
 
-    Each gets a column of `found`, whose last column is scratch for all that do not fit.
+    The last place in `found` is scratch, for those that are not wanted or do not fit.
     """
-    # For each open struct or list: its path, its last field number or its items' kind, how many
-    # items are left (-1 in a struct), and its column.
-    paths, marks, left, columns = stack[0], stack[1], stack[2], stack[3]
-    scratch = found.shape[1] - 1
-    paths[0], marks[0], left[0], columns[0] = 0, 0, -1, scratch
+    size, scratch = len(data), len(found) - 1
+    outer = stack[0]
+    outer.left, outer.place = -1, scratch
     position = depth = count = 0
     while depth >= 0:
-        if not 0 <= position < len(data) or depth + 1 == _DEEPEST:
+        if position < 0 or position >= size or depth + 1 == _DEEPEST:
             return -1, 0
-        here, kind, in_struct = paths[depth] << 8, marks[depth], left[depth] < 0
+        outer = stack[depth]
+        here, kind, in_struct = outer.path << 8, outer.mark, outer.left < 0
         if in_struct:
-            kind, step = data[position] & 15, data[position] >> 4
-            position += 1
-            marks[depth] += step
-            if kind and not step:
+            byte = np.int64(data[position])
+            kind, field, position = byte & 15, outer.mark + (byte >> 4), position + 1
+            if kind and byte < 16:
                 field, position = _varint(data, position)
-                marks[depth] = field >> 1
-            here |= min(marks[depth], 255)
-        if not kind or not left[depth]:
-            found[4, columns[depth]] = position
+                field >>= 1
+            outer.mark = field
+            here |= field if field < 255 else 255
+        if not kind or not outer.left:
+            found[outer.place].stop = position
             depth -= 1
             continue
-        left[depth] -= int(not in_struct)
+        outer.left -= not in_struct
 
-        column, start, number = scratch, position, 0
+        place, start, number = scratch, position, 0
         for one in wanted:
             if one == here:
-                column, count = min(count, scratch), count + 1
+                place, count = count if count < scratch else scratch, count + 1
+        inner = stack[depth + 1]
+        inner.path, inner.mark, inner.left, inner.place = here, 0, -1, place
         if kind <= BYTE:
-            position += int(kind == BYTE or not in_struct)
-        elif kind <= INT64:
-            number, position = _varint(data, position)
-            number = (number >> 1) ^ -(number & 1)
+            position += kind == BYTE or not in_struct
         elif kind == DOUBLE:
             position += 8
-        elif kind == BINARY:
+        elif kind <= BINARY:
             number, position = _varint(data, position)
-            position += number
+            if kind == BINARY:
+                position += number
+            else:
+                number = (number >> 1) ^ -(number & 1)
         elif kind == STRUCT:
             depth += 1
-            paths[depth], marks[depth], left[depth], columns[depth] = here, 0, -1, column
-        elif kind in (LIST, SET) and position < len(data):
-            items, number = data[position] & 15, int(data[position] >> 4)
-            position += 1
+        elif kind <= SET and position < size:
+            byte = np.int64(data[position])
+            number, position = byte >> 4, position + 1
             if number == 15:
                 number, position = _varint(data, position)
-            depth += 1
-            paths[depth], marks[depth], left[depth], columns[depth] = here, items, number, column
+            inner.mark, inner.left, depth = byte & 15, number, depth + 1
         else:
             return -1, 0
         if kind > INT64 and number < 0:
             return -1, 0
-        found[0, column], found[1, column], found[2, column] = here, kind, number
-        found[3, column], found[4, column] = start, position
+        value = found[place]
+        value.path, value.kind, value.number = here, kind, number
+        value.start, value.stop = start, position
     return position, count
 
 

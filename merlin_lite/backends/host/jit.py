@@ -1,70 +1,65 @@
-"""How host kernels are compiled.
-
-Numba's public `cache=True` has two faults, which the subclasses below mend: it can load a kernel
-for the wrong types, and it readies the whole compiler first. tests/test_numba_internals.py watches
-what they rely on.
-"""
+"""How host kernels are declared."""
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial, wraps
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.sigutils import normalize_signature
+from numba.extending import lower_builtin, type_callable
+
+from merlin_lite.backends.host.compiler import LeanCompiler, compile_helper
+from merlin_lite.backends.host.kernel_cache import KernelCache, LeanKernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, keep the result on disk, and run without the GIL."""
-    return _compiled(function, _CheckedCache)
+    return _compiled(function, KernelCache)
 
 
 def lean_kernel(function: Function) -> Function:
-    """A kernel that allocates nothing, and so loads in milliseconds.
+    """A kernel that allocates nothing and has no closures, and so loads in milliseconds.
 
     Before it loads an ordinary one from disk, Numba imports its whole compiler and builds its
     allocator. That takes longer than all else on the way to a first batch.
     """
-    return _compiled(function, _LeanCache, _nrt=False)
+    return _compiled(function, LeanKernelCache, _nrt=False, pipeline_class=LeanCompiler)
+
+
+def helper(function: Function) -> Function:
+    """A function that only kernels call. It is lean too, and has no default arguments."""
+    return _linked(function, inline=False)
 
 
 def inline(function: Function) -> Function:
-    """A part of kernels, pasted into each so that its constant arguments fold."""
-    return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
+    """A helper that is pasted into each caller, so that its constant arguments fold."""
+    return _linked(function, inline=True)
 
 
-def _compiled(function: Function, cache: type, **options: bool) -> Function:
-    compiled: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
+def _linked(function: Function, inline: bool) -> Function:
+    compiled = cache(partial(compile_helper, function, inline))
+
+    @wraps(function)
+    def signature(*arguments: Any) -> Any:
+        return compiled(arguments).signature
+
+    def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        callee = compiled(signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, signature, values)
+
+    type_callable(function)(lambda _context: signature)
+    lower_builtin(function, numba.types.VarArg(numba.types.Any))(call)
+    return function
+
+
+def _compiled(function: Function, cache: type, **options: Any) -> Function:
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
+        function
+    )
     # Numba may find no writable folder, as in a read-only container. Only start-up suffers.
     with suppress(RuntimeError):
         compiled._cache = cache(function)
     return cast(Function, compiled)
-
-
-class _CheckedCache(FunctionCache):  # type: ignore[misc]
-    """Ranks that first compile a kernel together, for different types, may write the same file."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        found = super().load_overload(signature, context)
-        arguments, _ = normalize_signature(signature)
-        return found if found and found.signature.args == tuple(arguments) else None
-
-
-class _LeanCache(_CheckedCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        return super().load_overload(signature, _Unrefreshed(context))
-
-
-class _Unrefreshed:
-    """Numba's target context, without the method that readies it for compiling."""
-
-    def __init__(self, context: Any) -> None:
-        self._context = context
-
-    def refresh(self) -> None:
-        pass
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)

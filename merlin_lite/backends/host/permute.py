@@ -7,7 +7,7 @@ any result that falls outside the window.
 import numpy as np
 import numpy.typing as npt
 
-from merlin_lite.backends.host.jit import inline, lean_kernel
+from merlin_lite.backends.host.jit import helper, inline, lean_kernel
 from merlin_lite.plan.gather import (
     FIRST,
     FIRST_SLOT,
@@ -44,7 +44,7 @@ def _scramble(half: np.uint32, key: np.uint32) -> np.uint32:
     return np.uint32(state ^ (state >> np.uint32(16)))
 
 
-@lean_kernel
+@helper
 def _encipher(
     values: Integers, count: int, bits: int, key: np.uint64, halves: npt.NDArray[np.uint32]
 ) -> None:
@@ -102,7 +102,7 @@ def _permute(
             while 1 << bits < size:
                 bits += 1
 
-            tile = min(_TILE, stop - position, start + size - position)
+            tile = min(_TILE, min(stop, start + size) - position)
             for i in range(tile):
                 values[i], owners[i] = position - start + i, into + i * step
             outside = tile
@@ -113,7 +113,7 @@ def _permute(
                     value, owner = values[i], owners[i]
                     out[np.uint64(owner)] = first_slot + start + value
                     values[np.uint64(outside)], owners[np.uint64(outside)] = value, owner
-                    outside += int(value >= size)
+                    outside += value >= size
             position, into = position + tile, into + tile * step
 
 

@@ -1,8 +1,5 @@
 # mypy: warn-return-any=false
-"""The kernel that decodes some rows of many columns, each page while it is in cache.
-
-Numba's disk cache knows only of this file: after changing a helper, delete the `rows.*.nbi`.
-"""
+"""The kernel that decodes some rows of many columns, each page while it is in cache."""
 
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.levels import count_set, find_rows, spread

@@ -5,15 +5,15 @@ A region is an address and a size, as a tuple or as a `REGION` in a record. With
 NUMBA_BOUNDSCHECK=1 every access is checked against the size, as indexing is.
 """
 
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
-from merlin_lite.backends.host.jit import Function
+from merlin_lite.backends.host.jit import helper as helper
 
 Region: TypeAlias = tuple[int, int]
 Record: TypeAlias = Any
@@ -24,12 +24,6 @@ SLACK = 96
 
 _INT8, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 _NUMBER, _PAIR = types.int64, types.UniTuple(types.int64, 2)
-
-
-def helper(function: Function) -> Function:
-    """A function that only kernels call. Having no entry from Python, it compiles faster."""
-    options = {"error_model": "numpy", "no_cfunc_wrapper": True, "no_rewrites": True}
-    return cast(Function, register_jitable(**options)(function))
 
 
 def _address(context, builder, region, position, size):
