@@ -101,6 +101,21 @@ def test_only_a_window_of_a_large_page_is_held(tmp_path, upload, is_remote):
     assert is_remote or sum(memo[PageCursor].held().values()) < table.nbytes / 5
 
 
+@pytest.mark.parametrize("codec", ["none", "snappy"])
+@pytest.mark.parametrize("rows", [100, 8192, 8193, 8192 + 33, 20_000])
+def test_pages_that_did_not_shrink_are_read_in_place(tmp_path, monkeypatch, rows, codec):
+    path, schema = tmp_path / "a.parquet", pa.schema([pa.field("x", pa.int64(), False)])
+    table = pa.table([np.random.default_rng(0).integers(-(2**63), 2**63, 3 * rows)], schema)
+    options = {"use_dictionary": False, "data_page_size": 8 * rows, "write_batch_size": rows}
+    pq.write_table(table, path, compression=codec, data_page_version="1.0", **options)
+    sizes, make_room = [], requests.Job.make_room
+    monkeypatch.setattr(requests.Job, "make_room", lambda *a: sizes.append(a[1]) or make_room(*a))
+    pages = Pages(path, table)
+    pages.read_at_random(np.random.default_rng(rows))
+    # The tag of a last literal of eight bytes is shorter, so that page goes through the buffer.
+    assert (max(sizes) > 800) == (codec == "snappy" and rows == 8193)
+
+
 def page(levels, values):
     """Of required int32 in required lists, with a run for each repetition level."""
     streams = [b"".join(bytes([2, level]) for level in levels), bytes([2 * len(levels), 1])]

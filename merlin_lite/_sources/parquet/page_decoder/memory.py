@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record, Region
 from merlin_lite.backends.host.memory import empty
@@ -30,7 +31,7 @@ def place(
 ) -> tuple[Bytes, list[int]]:
     """Point `regions[where]` at new buffers, as `carve` makes them."""
     block, starts = carve(sizes, allocate)
-    regions["address"][where], regions["size"][where] = starts + block.ctypes.data, sizes
+    regions["address"][where], regions["size"][where] = starts + region_of(block)[0], sizes
     return block, starts.tolist()
 
 
@@ -60,4 +61,4 @@ def taken(records: Record, which: Any = slice(None)) -> Record:
 
 
 def region_of(array: npt.NDArray[Any]) -> Region:
-    return array.ctypes.data, array.nbytes
+    return pa.py_buffer(array).address, array.nbytes  # `array.ctypes` is several times slower

@@ -41,7 +41,11 @@ def find_page(column: Record, job: Record) -> int:
     header, tried, length = column.header, USUAL_HEADER, 0
     while length == 0:
         count = least(tried, column.limit - column.at)
-        data = fetch(column, job, column.at, count)
+        if column.waiting_at == column.at:
+            data = part(region(column.page), column.size, count + SLACK)
+        else:
+            data = fetch(column, job, column.at, count)
+        column.waiting_at = -1
         if data[0] == 0:
             return column.status
         length = read_header(data, count, header)
@@ -100,11 +104,12 @@ def open_page(column: Record, job: Record) -> int:
         elif skips and column.is_list and (header.kind == DATA_V2 or column.codec <= state.SNAPPY):
             read = least(header.stored, head - (count >> 2))
 
-    # The buffer has `room` for the checksum's scratch and then the bytes. Bitmaps follow.
+    # The buffer has `room` for the checksum's scratch and then for the bytes and the next header.
+    # Bitmaps follow.
     bitmap = choose(is_data and column.top != 0, (count >> 6) + 5 << 3, 0)
     bitmaps = bitmap * choose(column.top > 1, 4, 2)
     scratch = choose(header.checksum == ABSENT, 0, header.stored + CHECKSUM_ROOM)
-    room = choose(scratch > unpacked, scratch, unpacked) + SLACK
+    room = choose(scratch > unpacked, scratch, unpacked) + USUAL_HEADER + SLACK
     if room + bitmaps > column.page.size:
         # Later pages are often a little larger.
         column.need = room + bitmaps

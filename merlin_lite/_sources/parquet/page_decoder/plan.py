@@ -46,6 +46,7 @@ class Plan:
         self.leaves = np.array([group.schema.chunk_of[leaf_key(f.leaf)] for f in self.fields], int)
         self.columns = np.zeros(len(self.fields), state.COLUMN)
         self.fills: dict[Field, int | None] = {}  # for nulls, once any has been met
+        self.columns["waiting_at"] = -1
         if self.fields:
             self.columns[list(_Shape._fields)] = [tuple(shapes[place]) for place in self.places]
 

@@ -18,6 +18,7 @@ from merlin_lite._sources.parquet.page_decoder.words import (
     part,
     pointer_to,
     region,
+    store8,
 )
 
 # Enough for a page header, unless it has long strings as statistics.
@@ -31,14 +32,18 @@ def _call_libc(builder, name, result, *arguments):
 
 
 @intrinsic
-def _pread(_context, descriptor, target, count, first):
-    def generate(context, builder, _signature, arguments):
-        descriptor, target, count, first = arguments
-        pointer = pointer_to(context, builder, target, _INT64(0), count)
-        descriptor = builder.trunc(descriptor, _INT32)
-        return _call_libc(builder, "pread", _INT64, descriptor, pointer, count, first)
+def _preadv(_context, descriptor, targets, first):
+    """`targets` holds regions, which are laid out as `struct iovec` is."""
 
-    return types.int64(types.int64, target, types.int64, types.int64), generate
+    def generate(context, builder, _signature, arguments):
+        descriptor, targets, first = arguments
+        size = builder.extract_value(targets, 1)
+        pointer = pointer_to(context, builder, targets, _INT64(0), size)
+        count = builder.trunc(builder.lshr(size, _INT64(4)), _INT32)
+        descriptor = builder.trunc(descriptor, _INT32)
+        return _call_libc(builder, "preadv", _INT64, descriptor, pointer, count, first)
+
+    return types.int64(types.int64, targets, types.int64), generate
 
 
 @intrinsic
@@ -50,6 +55,23 @@ def _nanoseconds(_context):
         return builder.add(builder.mul(seconds, _INT64(10**9)), rest)
 
     return types.int64(), generate
+
+
+@helper
+def add_target(job: Record, count: int, target: Region) -> int:
+    """Follow `count` targets for `read_into` with another. Returns how many there are then."""
+    store8(region(job.spare), 16 * count, target[0])
+    store8(region(job.spare), 16 * count + 8, target[1])
+    return count + 1
+
+
+@helper
+def read_into(job: Record, count: int, first: int) -> int:
+    """Fill so many targets with a local file's bytes. Returns how many bytes there were."""
+    job.nanoseconds -= _nanoseconds()
+    filled = _preadv(job.descriptor, part(region(job.spare), 0, 16 * count), first)
+    job.nanoseconds += _nanoseconds()
+    return filled
 
 
 @helper
@@ -66,9 +88,8 @@ def fetch(column: Record, job: Record, first: int, count: int) -> Region:
             if wanted + SLACK > job.buffer.size:
                 column.status = NEEDS_BUFFER
                 return 0, 0
-            job.nanoseconds -= _nanoseconds()
-            job.filled = _pread(job.descriptor, region(job.buffer), wanted, first)
-            job.nanoseconds += _nanoseconds()
+            targets = add_target(job, 0, part(region(job.buffer), 0, wanted))
+            job.filled = read_into(job, targets, first)
         # If that failed, Python finds out why.
         if job.filled < count:
             column.status = NEEDS_BYTES

@@ -67,7 +67,7 @@ def _take(column: Record, job: Record) -> int:
         return state.NEEDS_DICTIONARY
     out, shift, level, end = region(column.out), column.shift, column.level, column.levels
     skips = out[0] == 0
-    if skips or column.has_nulls or column.unread:
+    if column.has_nulls or column.unread:
         end = least(end, level + state.STEP)
     if column.is_list:
         end, row, count = find_rows(column, job, end)
@@ -90,14 +90,14 @@ def _take(column: Record, job: Record) -> int:
             return state.NEEDS_FILL
         if column.bits >= 0:
             warm_dictionary(column, job.stop - row + count)
-    is_direct = given == count and not skips
-    target, at = (out, to) if is_direct else (region(job.spare), 0)
+    target, at = (out, to) if skips or given == count else (region(job.spare), 0)
     if column.bits < 0:
-        move(target, at, region(column.values), column.position, given << shift)
+        if not skips:
+            move(target, at, region(column.values), column.position, given << shift)
         column.position += given << shift
     elif not look_up(column, given, target, at):
         return state.BAD_VALUES
-    if not (is_direct or skips):
+    if given < count and not skips:
         spread(column, count, target, out, to)
     column.level, column.row = end, row
     column.item += count

@@ -94,7 +94,10 @@ def warm_dictionary(column: Record, count: int) -> None:
 
 @helper
 def look_up(column: Record, count: int, values: Region, out: int) -> bool:
-    """Write the entries for the page's next `count` indices, from `values[out]` on."""
+    """Write the entries for the page's next `count` indices, from `values[out]` on.
+
+    If there are no `values`, the indices are passed over.
+    """
     page, position, stop, bits = region(column.values), column.position, column.size, column.bits
     dictionary, entries, shift = region(column.dictionary), column.dictionary_count, column.shift
     # Of the current run: its indices, the place of the next, and the bits from one to another.
@@ -113,6 +116,8 @@ def look_up(column: Record, count: int, values: Region, out: int) -> bool:
         if taken == 0 or bit + (taken - 1) * step + bits > 8 * stop:
             return False
         left, count, last = left - taken, count - taken, out + (taken << shift)
+        if values[0] == 0:
+            out, bit = last, bit + taken * step
         while out < last:
             if step and bit & 7 == 0:
                 start = bit >> 3

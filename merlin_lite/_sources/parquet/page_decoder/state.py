@@ -65,8 +65,9 @@ COLUMN = np.dtype(
         *_regions("promised"),
         # The worst that `evidence.py` has said of a remote page's count.
         *_numbers("doubt"),
-        # Where the header is of a page whose first bytes proved too few.
-        *_numbers("whole_at"),
+        # Where the header is of a page whose first bytes proved too few, and where that is which
+        # was read with the current page.
+        *_numbers("whole_at waiting_at"),
         ("header", HEADER),
         # Bytes of the file that Python has fetched, and some that it is to inflate or has.
         *_regions("fetched packed inflated"),

@@ -4,7 +4,8 @@
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.checksums import crc32
 from merlin_lite._sources.parquet.page_decoder.headers import ABSENT, DATA_V2
-from merlin_lite._sources.parquet.page_decoder.reads import fetch
+from merlin_lite._sources.parquet.page_decoder.in_place import read_in_place
+from merlin_lite._sources.parquet.page_decoder.reads import USUAL_HEADER, fetch
 from merlin_lite._sources.parquet.page_decoder.runs import varint
 from merlin_lite._sources.parquet.page_decoder.snappy import decompress
 from merlin_lite._sources.parquet.page_decoder.words import (
@@ -35,15 +36,24 @@ def unpack_page(column: Record, job: Record, stored: int, room: int) -> int:
         levels = header.definitions + header.repetitions
         if header.definitions | header.repetitions | least(size, header.stored) - levels < 0:
             return state.BAD_LEVELS
+    is_inflated, is_whole = column.inflated.address != 0, stored == header.stored
+    is_plain = column.codec == state.UNCOMPRESSED or not header.is_packed or size == levels
+    is_at_hand = job.descriptor < 0 or stored < USUAL_HEADER
+    if (
+        is_whole
+        and header.checksum == ABSENT
+        and size <= room
+        and not is_at_hand
+        and read_in_place(column, job, levels, is_plain)
+    ):
+        return state.RUNNING
     data = fetch(column, job, column.body, stored)
     if data[0] == 0:
         return column.status
-    is_inflated, is_whole = column.inflated.address != 0, stored == header.stored
     is_unchecked = header.checksum != ABSENT and not is_inflated
     if is_unchecked and crc32(data, stored, page) != header.checksum & 0xFFFFFFFF:
         return state.BAD_CHECKSUM
 
-    is_plain = column.codec == state.UNCOMPRESSED or not header.is_packed or size == levels
     column.size, column.unread = least(stored, size if is_plain else levels), 0
     move(page, 0, data, 0, column.size)
     if is_plain:
