@@ -40,6 +40,12 @@ def test_the_cache_is_where_and_what_it_is_taken_for():
     assert list(parameters) == ["self", "sig", "target_context"]
 
 
+def test_a_cached_kernel_loads_without_a_search_for_plug_ins(monkeypatch):
+    lean_kernel(keeps_its_type)(1)
+    monkeypatch.delattr(numba.core.entrypoints, "init_all")
+    assert lean_kernel(keeps_its_type)(1) == 2
+
+
 def test_a_lean_kernel_cannot_use_the_allocator_that_it_loads_without():
     with pytest.raises(numba.errors.NumbaError, match="NRT required but not enabled"):
         lean_kernel(allocate)()
@@ -50,9 +56,13 @@ def test_a_kernel_and_its_helpers_become_machine_code_together(monkeypatch):
     def double(number):
         return 2 * number
 
+    @lean_kernel
+    def quarter(number):
+        return number // 4
+
     @helper
     def halve(number):
-        return double(number) // 4, number
+        return quarter(double(number)), number
 
     built, build = [], JITCodeLibrary._finalize_specific
     lean_kernel(lambda: 0)()  # Numba builds its own library first
@@ -64,8 +74,10 @@ def test_a_kernel_and_its_helpers_become_machine_code_together(monkeypatch):
 
 
 def test_what_is_overridden_in_a_library_is_there():
-    for name in "_optimize_functions", "_optimize_final_module", "_finalize_final_module":
-        assert getattr(compiler._HelperLibrary, name) is not getattr(JITCodeLibrary, name)
+    for library in compiler._KernelLibrary, compiler._HelperLibrary:
+        methods = [name for name, own in vars(library).items() if inspect.isfunction(own)]
+        assert len(methods) == 3
+        assert all(hasattr(JITCodeLibrary, name) for name in methods)
 
 
 def keeps_its_type(number):

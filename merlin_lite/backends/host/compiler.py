@@ -8,9 +8,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from llvmlite import binding
 from numba import types
 from numba.core import compiler, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
+from numba.core.dispatcher import Dispatcher
 from numba.core.registry import cpu_target
 from numba.extending import models, register_model
 
@@ -62,7 +64,7 @@ class LeanCompiler(compiler.CompilerBase):  # type: ignore[misc]
         # This context is a copy, made for the function.
         state.targetctx.typing_context = state.typingctx
         if state.library is None:
-            state.library = _Library(state.targetctx.codegen(), state.func_id.func_qualname)
+            state.library = _KernelLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
             state.library.enable_object_caching()
         return [self._without(_NEEDLESS | _RENAMING), self._without(_NEEDLESS)]
 
@@ -83,6 +85,8 @@ def compile_helper(function: Callable[..., Any], inline: bool, arguments: tuple[
 
 
 def _type_of(value: Any) -> Any:
+    if isinstance(value, Dispatcher):
+        value = value.py_func  # a kernel that another calls is its helper
     is_built_in = callable(value) and getattr(value, "__module__", "") in ("builtins", "_operator")
     return _built_in(value) if is_built_in else cpu_target.typing_context.resolve_value_type(value)
 
@@ -109,7 +113,7 @@ class _BuiltIn(types.Function):  # type: ignore[misc]
 register_model(_BuiltIn)(models.OpaqueModel)
 
 
-class _Library(JITCodeLibrary):  # type: ignore[misc]
+class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
     """One run of LLVM's passes. Numba's two before it serve to drop reference counts."""
 
     def _optimize_functions(self, _module: Any) -> None:
@@ -120,9 +124,17 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         passes, *builder = made if isinstance(made, tuple) else [made]  # since Numba 0.62
         passes.run(self._final_module, *builder)
 
+    def _get_module_for_linking(self) -> Any:
+        """Numba reads this from disk with the machine code, and needs only the entry's name."""
+        [entry] = (own.name for own in self.get_defined_functions() if "cpython" in own.name[:12])
+        return binding.parse_assembly(f'define void @"{entry}"() {{ unreachable }}')
 
-class _HelperLibrary(_Library):
+
+class _HelperLibrary(JITCodeLibrary):  # type: ignore[misc]
     """Numba would optimise a helper and make machine code of it, and again in each caller."""
+
+    def _optimize_functions(self, _module: Any) -> None:
+        pass
 
     def _optimize_final_module(self) -> None:
         pass

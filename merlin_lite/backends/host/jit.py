@@ -25,6 +25,7 @@ def lean_kernel(function: Function) -> Function:
     Before it loads an ordinary one from disk, Numba imports its whole compiler and builds its
     allocator. That takes longer than all else on the way to a first batch.
     """
+    helper(function)  # for kernels that call it
     compiled: Any = _compiled(function, LeanKernelCache, _nrt=False, pipeline_class=LeanCompiler)
     # It would look through every installed package for plug-ins.
     compiled._compilation_chain_init_hook = lambda: None

@@ -21,7 +21,7 @@ from numba.core.sigutils import normalize_signature
 from merlin_lite.backends.host.compiler import Overridden
 
 # Raise it with a change to how kernels are compiled, if those on disk must not outlive it.
-_VERSION = 2
+_VERSION = 3
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]
