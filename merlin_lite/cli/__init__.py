@@ -12,6 +12,7 @@ import click
 from merlin_lite._errors import DeviceError
 from merlin_lite._sources.text.options import CSV_OPTIONS
 from merlin_lite.cli._bench import bench
+from merlin_lite.cli._compile import compile_kernels
 from merlin_lite.cli._doctor import doctor
 from merlin_lite.cli._inspect import inspect
 from merlin_lite.cli._prepare import prepare
@@ -31,10 +32,10 @@ _PARTITIONS = 'overwrite="partitions"'
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="merlin-lite", message="merlin-lite %(version)s")
 def _commands() -> None:
-    """Look at data, time it, shuffle it, and check the GPU libraries."""
+    """Look at data, time it, shuffle it, compile the kernels, and check the GPU libraries."""
 
 
-for _command in inspect, bench, prepare, doctor:
+for _command in inspect, bench, prepare, compile_kernels, doctor:
     _commands.add_command(_command)
 
 
