@@ -55,7 +55,8 @@ def find(data: bytes | memoryview, paths: Sequence[int], times: int = 1) -> Foun
 
 @helper
 def _varint(data: npt.NDArray[np.uint8], position: int) -> tuple[int, int]:
-    value, shift, byte = 0, 0, 128
+    value = shift = 0
+    byte: Any = 128
     while byte >= 128 and position < len(data):
         byte = np.int64(data[position])
         value |= (byte & 127) << shift
@@ -79,7 +80,7 @@ def _walk(data: npt.NDArray[np.uint8], wanted: Integers, stack: Any, found: Any)
         outer = stack[depth]
         here, kind, in_struct = outer.path << 8, outer.mark, outer.left < 0
         if in_struct:
-            byte = np.int64(data[position])
+            byte: Any = np.int64(data[position])
             kind, field, position = byte & 15, outer.mark + (byte >> 4), position + 1
             if kind and byte < 16:
                 field, position = _varint(data, position)
