@@ -59,7 +59,7 @@ class PageCursor(Columns):
         self.run(job)
         self._row, self._results = rows.stop, None
         confirm_counts(self.group, records, job)
-        if rows.stop < self.group.rows:
+        if job.record["has_spent"] and rows.stop < self.group.rows:
             self._drop_spent_dictionaries()
         return results.columns()
 

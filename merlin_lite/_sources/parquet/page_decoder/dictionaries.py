@@ -49,6 +49,7 @@ class Dictionaries:
     def _read(self, numbers: list[int], job: Job) -> list[Dictionary | None]:
         records = taken(self._records, numbers)
         records["is_dictionary"], records["left"] = 1, 0
+        records["shift"] -= records["is_narrow"]
         records["status"] = records["is_bool"] * state.UNSERVED
         columns = Columns(records, [self._fields[number] for number in numbers])
         columns.run(job)

@@ -1,12 +1,12 @@
 """Buffers for the kernels."""
 
+import ctypes
 from collections.abc import Callable
 from itertools import repeat
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
-import pyarrow as pa
 
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record, Region
 from merlin_lite.backends.host.memory import empty
@@ -17,6 +17,7 @@ Allocate: TypeAlias = Callable[[int, npt.DTypeLike], npt.NDArray[Any]]
 
 # A buffer this large is worth freeing without its neighbours.
 _LARGE_BYTES = 768 << 10
+_NO_BYTES = ctypes.c_char * 0
 
 
 def carve(sizes: Integers, allocate: Allocate = empty) -> tuple[Bytes, Integers]:
@@ -31,16 +32,20 @@ def place(
 ) -> tuple[Bytes, list[int]]:
     """Point `regions[where]` at new buffers, as `carve` makes them."""
     block, starts = carve(sizes, allocate)
-    regions["address"][where], regions["size"][where] = starts + region_of(block)[0], sizes
+    regions["address"][where], regions["size"][where] = starts + address_of(block), sizes
     return block, starts.tolist()
 
 
 def place_apart(regions: Record, numbers: Integers, sizes: Integers) -> list[tuple[Bytes, int]]:
     """As `place`, but each large buffer has its own block. Returns each one's block and start."""
-    found, is_large = {}, sizes >= _LARGE_BYTES
-    for own in filter(len, [(~is_large).nonzero()[0], *is_large.nonzero()[0][:, None]]):
-        block, starts = place(regions, numbers[own], sizes[own])
-        found.update(zip(own.tolist(), zip(repeat(block), starts), strict=True))
+    is_large = sizes >= _LARGE_BYTES
+    found, small = {}, (~is_large).nonzero()[0]
+    if len(small):
+        block, starts = place(regions, numbers[small], sizes[small])
+        found.update(zip(small.tolist(), zip(repeat(block), starts), strict=True))
+    for i in is_large.nonzero()[0].tolist():
+        block = buffer(int(sizes[i]))
+        found[i], regions[numbers[i]] = (block, 0), (address_of(block), len(block))
     return [found[i] for i in range(len(numbers))]
 
 
@@ -61,4 +66,9 @@ def taken(records: Record, which: Any = slice(None)) -> Record:
 
 
 def region_of(array: npt.NDArray[Any]) -> Region:
-    return pa.py_buffer(array).address, array.nbytes  # `array.ctypes` is several times slower
+    return array.ctypes.data, array.nbytes
+
+
+def address_of(block: Bytes) -> int:
+    """Of writable memory. This is several times as quick as `block.ctypes.data`."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(block))

@@ -141,6 +141,7 @@ def open_page(column: Record, job: Record) -> int:
         column.doubt |= doubt_count(column)
     column.level, column.levels, column.item = 0, count, 0
     status = _open_values(column)
+    job.has_spent |= column.bits < 0 and column.dictionary_count > 0
     return status if status != state.RUNNING else _leave_header(column, rows, 0)
 
 

@@ -34,6 +34,7 @@ class _Shape(NamedTuple):
     shift: int
     converts: bool
     buckets: int
+    is_narrow: bool
 
 
 class Plan:
@@ -122,4 +123,6 @@ def _shape(schema: FileSchema, field: Field) -> _Shape | str:
     is_as_stored = dtype == field.stored and dtype.itemsize == width
     converts = bool(field.encoder or field.time_type or field.via or not is_as_stored)
     is_bool, shift = column.physical_type == "BOOLEAN", dtype.itemsize.bit_length() - 1
-    return _Shape(top, in_list, has_null_items, is_bool, width, shift, converts, buckets(field))
+    ids = buckets(field)
+    is_narrow = shift == 3 and 0 < ids < 2**32
+    return _Shape(top, in_list, has_null_items, is_bool, width, shift, converts, ids, is_narrow)

@@ -9,7 +9,7 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.codecs import inflate
 from merlin_lite._sources.parquet.page_decoder.fetching import Fetcher, Stretch
-from merlin_lite._sources.parquet.page_decoder.memory import Bytes, buffer, place_apart, region_of
+from merlin_lite._sources.parquet.page_decoder.memory import Bytes, address_of, buffer, place_apart
 from merlin_lite._sources.parquet.page_decoder.rows import decode_rows
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record
 from merlin_lite.plan.spans import Integers
@@ -28,12 +28,12 @@ class Job:
         self.record = self.records[0]
         self.record["descriptor"] = descriptor
         self._spare = buffer(_SPARE_BYTES, np.empty)
-        self.record["spare"] = region_of(self._spare)
+        self.record["spare"] = address_of(self._spare), _SPARE_BYTES
         self.make_room(buffer_bytes)
 
     def make_room(self, size: int) -> None:
         self._buffer = buffer(size + SLACK)
-        self.record["buffer"] = region_of(self._buffer)
+        self.record["buffer"] = address_of(self._buffer), size + SLACK
         self.record["filled"], self.buffer_bytes = -1, size
 
 

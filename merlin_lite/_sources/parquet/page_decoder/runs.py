@@ -2,7 +2,11 @@
 
 import numpy as np
 
-from merlin_lite._sources.parquet.page_decoder.vectors import look_up_eight4, look_up_eight8
+from merlin_lite._sources.parquet.page_decoder.vectors import (
+    look_up_eight4,
+    look_up_eight8,
+    look_up_eight_narrow,
+)
 from merlin_lite._sources.parquet.page_decoder.words import (
     Record,
     Region,
@@ -13,10 +17,10 @@ from merlin_lite._sources.parquet.page_decoder.words import (
     keep,
     least,
     load1,
+    load4,
     load8,
     part,
     region,
-    store1,
     store8,
 )
 from merlin_lite.backends.host.intrinsics import prefetch
@@ -46,28 +50,32 @@ def unpack_levels(
 
     Returns whether they are sound. Both kinds of run go one way, since they alternate at random.
     """
-    bit, end, repeats = 0, count * width, constant(_REPEATS)
+    bit, end, wide, repeats = 0, count * width, width - 1, constant(_REPEATS)
     while bit < end:
         header, position = varint(page, position)
         is_packed, level = header & 1 != 0, load1(page, position)
-        left = least(end - bit, (header >> 1) * width << 3 * (header & 1))
+        span = header >> 1 << wide
+        left = least(end - bit, span << 3 * (header & 1))
         size = choose(is_packed, left + 7 >> 3, 1)
-        if left == 0 or position + size > stop or choose(is_packed, 0, level >> width):
+        if left == 0 or position + size > stop or choose(is_packed, 0, level >> 1 >> wide):
             return False
         source = choose_region(
             is_packed,
             part(page, position, page[1] - position),
-            part(repeats, 32 * (level & 3 | 4 * (width - 1)), 32),
+            part(repeats, 32 * (level & 3 | 4 * wide), 32),
         )
-        at, to, filled = 0, bit >> 3, bit & 7
-        position, bit = position + size, bit + left
-        store1(packed, to, load1(packed, to) & (1 << filled) - 1 | load1(source, 0) << filled)
+        to, filled = bit >> 3, bit & 7
+        position, bit = position + choose(is_packed, span, 1), bit + left
+        # Each word adds seven bytes. Two do for most runs.
+        store8(packed, to, load1(packed, to) & (1 << filled) - 1 | load8(source, 0) << filled)
+        store8(packed, to + 8, load8(source, 7) >> 8 - filled)
+        at, to, left = 14 * (header & 1), to + 14, left - 8 * 14
         while left > 0:
             store8(packed, to + 1, load8(source, at) >> 8 - filled)
             store8(packed, to + 8, load8(source, at + 7) >> 8 - filled)
             store8(packed, to + 15, load8(source, at + 14) >> 8 - filled)
             store8(packed, to + 22, load8(source, at + 21) >> 8 - filled)
-            at, to, left = at + 28 * (header & 1), to + 28, left - 8 * 28
+            at, to, left = at + 28 * (header & 1), to + 28, keep(left - 8 * 28)
     store8(packed, end >> 3, load1(packed, end >> 3) & (1 << (end & 7)) - 1)
     store8(packed, (end >> 3) + 8, 0)
     return True
@@ -80,7 +88,7 @@ def warm_dictionary(column: Record, count: int) -> None:
     That is not worth it for few values, or where nearly all differ and so come in order anyway.
     """
     dictionary, entries, at = region(column.dictionary), column.dictionary_count, column.warm
-    size = least(entries, 1 << column.bits) << column.shift
+    size = least(entries, 1 << column.bits) << column.shift - column.is_narrow
     if size - at > 32 * count or size > _MOST_WARM or 8 * entries > 7 * column.entries:
         return
     quarter = size - at >> 8 << 6
@@ -102,7 +110,7 @@ def look_up(column: Record, count: int, values: Region, out: int) -> bool:
     dictionary, entries, shift = region(column.dictionary), column.dictionary_count, column.shift
     # Of the current run: its indices, the place of the next, and the bits from one to another.
     left, bit, step = column.run_left, column.run_bit, column.run_step
-    mask, width = (1 << bits) - 1, 1 << shift
+    mask, width, is_narrow = (1 << bits) - 1, 1 << shift, column.is_narrow
     while count > 0:
         if left == 0:
             if position >= stop:
@@ -126,6 +134,13 @@ def look_up(column: Record, count: int, values: Region, out: int) -> bool:
                         return False
                     prefetch(values[0] + out + AHEAD)
                     start, out = start + bits, out + 32
+                while is_narrow and out + 64 <= last:
+                    if not look_up_eight_narrow(
+                        page, start, bits, dictionary, entries, values, out
+                    ):
+                        return False
+                    prefetch(values[0] + out + AHEAD)
+                    start, out = start + bits, out + 64
                 while shift == 3 and out + 64 <= last:
                     if not look_up_eight8(page, start, bits, dictionary, entries, values, out):
                         return False
@@ -137,7 +152,7 @@ def look_up(column: Record, count: int, values: Region, out: int) -> bool:
             index = load8(page, bit >> 3) >> (bit & 7) & mask
             if index >= entries:
                 return False
-            entry = load8(dictionary, index << shift)
+            entry = load4(dictionary, 4 * index) if is_narrow else load8(dictionary, index << shift)
             store8(values, out, entry)
             out, bit = out + width, bit + step
             if step == 0:

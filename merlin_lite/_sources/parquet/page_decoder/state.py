@@ -51,8 +51,10 @@ HEADER = np.dtype(
 COLUMN = np.dtype(
     [
         # What it is. A value is there if its definition level is `top`. It takes `width` bytes
-        # in a page, and `1 << shift` in the result. Strings may be hashed to so many `buckets`.
-        *_numbers("top is_list has_null_items is_bool width shift converts buckets fill has_fill"),
+        # in a page, and `1 << shift` in the result. Strings may be hashed to so many `buckets`,
+        # and if a dictionary of those `is_narrow`, it has four bytes for each id of eight.
+        *_numbers("top is_list has_null_items is_bool width shift converts buckets is_narrow"),
+        *_numbers("fill has_fill"),
         # Its chunk: bytes `first` to `end`, of which the pages of data start at `data`. Reading
         # may go on to `limit`. No page holds more than `most` bytes. `entries` counts levels.
         *_numbers("codec first data end limit most rows entries is_dictionary"),
@@ -91,6 +93,8 @@ JOB = np.dtype(
     [
         # The rows wanted, the column to go on with, and how many before it are unfinished.
         *_numbers("start stop column unfinished"),
+        # Whether a column with a dictionary has come to a page that does without.
+        *_numbers("has_spent"),
         # A local file, or else -1. `buffer` has `filled` of its bytes, from `first` on.
         *_numbers("descriptor first filled nanoseconds"),
         *_regions("buffer spare"),

@@ -61,8 +61,8 @@ def _unpacked(context, builder, page, position, bits):
     return builder.and_(_call(builder, "llvm.fshr.v8i32", words(4), words(0), starts), mask)
 
 
-def _eight_looker(width):
-    entry = ir.IntType(8 * width)
+def _eight_looker(stored, width):
+    """For entries of `stored` bytes, and values of `width`."""
 
     def look_up_eight(_context, page, position, bits, dictionary, entries, values, out):
         """Write the entries of eight indices of so many `bits`, if all are below `entries`."""
@@ -71,16 +71,15 @@ def _eight_looker(width):
             page, position, bits, dictionary, entries, values, out = arguments
             indices = _unpacked(context, builder, page, position, bits)
 
-            def copy(lane, kind, size):
+            def copy(lane, count):
+                entry, value = (ir.IntType(8 * size) for size in (stored, width))
+                if count > 1:
+                    entry, value = ir.VectorType(entry, count), ir.VectorType(value, count)
                 index = builder.zext(builder.extract_element(indices, _INT32(lane)), _INT64)
-                start, to = (
-                    builder.mul(index, _INT64(width)),
-                    builder.add(out, _INT64(lane * width)),
-                )
-                value = builder.load(
-                    pointer_to(context, builder, dictionary, start, size, kind), align=1
-                )
-                builder.store(value, pointer_to(context, builder, values, to, size, kind), align=1)
+                at, to = builder.mul(index, _INT64(stored)), builder.add(out, _INT64(lane * width))
+                source = pointer_to(context, builder, dictionary, at, count * stored, entry)
+                target = pointer_to(context, builder, values, to, count * width, value)
+                builder.store(builder.zext(builder.load(source, align=1), value), target, align=1)
 
             is_sound = _in_all(builder, "<", indices, _repeated(builder, entries))
             with builder.if_then(is_sound, likely=True):
@@ -89,10 +88,10 @@ def _eight_looker(width):
                 counts_up = _in_all(builder, "==", indices, builder.add(first, _IN_ORDER))
                 with builder.if_else(counts_up) as (together, apart):
                     with together:
-                        copy(0, ir.VectorType(entry, 8), 8 * width)
+                        copy(0, 8)
                     with apart:
                         for lane in range(8):
-                            copy(lane, entry, width)
+                            copy(lane, 1)
             return is_sound
 
         return types.boolean(_PAIR, _NUMBER, _NUMBER, _PAIR, _NUMBER, _PAIR, _NUMBER), generate
@@ -100,7 +99,8 @@ def _eight_looker(width):
     return intrinsic(look_up_eight)
 
 
-look_up_eight4, look_up_eight8 = _eight_looker(4), _eight_looker(8)
+look_up_eight4, look_up_eight8 = _eight_looker(4, 4), _eight_looker(8, 8)
+look_up_eight_narrow = _eight_looker(4, 8)
 
 
 def _orders(lanes):

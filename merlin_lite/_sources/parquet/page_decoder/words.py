@@ -159,7 +159,7 @@ def _in_register(builder, number, even_unused=False):
 
 @intrinsic
 def keep(_context, number):
-    """Have it computed, though nothing uses it."""
+    """The number, computed even if nothing uses it. A loop that counts by it is not unrolled."""
     return _NUMBER(_NUMBER), lambda _c, builder, _s, own: _in_register(builder, own[0], True)
 
 
