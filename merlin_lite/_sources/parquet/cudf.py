@@ -14,7 +14,7 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.excerpt import Branch, ColumnChunk, assemble
 from merlin_lite._sources.parquet.footer import leaf_key
 from merlin_lite._sources.parquet.page_decoder.headers import verify_pages
-from merlin_lite._sources.parquet.row_group import Fetched, RowGroup
+from merlin_lite._sources.parquet.row_group import RowGroup
 from merlin_lite._sources.source import blaming
 from merlin_lite.backends.layout import Column
 from merlin_lite.plan.spans import running_total
@@ -63,7 +63,7 @@ def stored_as(groups: Sequence[RowGroup], leaf: Leaf) -> Stored | None:
 
 
 def excerpt(groups: Sequence[RowGroup], columns: dict[str, Stored]) -> npt.NDArray[np.uint8]:
-    """A file with just these columns. Their checksums have been verified."""
+    """A file with just these columns. Their counts and checksums have been verified."""
     branches = [stored.branch for stored in columns.values()]
     return assemble(branches, [(group.rows, _chunks(group, list(columns))) for group in groups])
 
@@ -102,12 +102,11 @@ def _request(field: Field, column: int, stored: Stored) -> "Request":
 
 def _chunks(group: RowGroup, columns: Sequence[str]) -> list[ColumnChunk]:
     with blaming(place_of(group)):
-        ranges = group.byte_ranges(*columns)
-        described, fetched = group.footer.row_group(group.index), Fetched(group.file, ranges)
-        chunks = []
-        for name, (start, stop) in zip(columns, ranges, strict=True):
-            (leaf,), data = group.schema.chunks[name], fetched.between(start, stop)
-            verify_pages(data)
+        leaves = [leaf for name in columns for leaf in group.schema.chunks[name]]
+        described, stored = group.footer.row_group(group.index), group.stored(leaves)
+        fetched, chunks = stored.fetch(padding=0), []
+        for leaf, (start, stop) in zip(leaves, stored.ranges(), strict=True):
+            verify_pages(data := fetched.between(start, stop))
             description = group.cached.excerpts.description(group.index, leaf)
             first_data_page = described.column(leaf).data_page_offset - start
             chunks.append(ColumnChunk(description, data, first_data_page))

@@ -1,10 +1,7 @@
 """Decoding one row group with Arrow."""
 
-import io
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,42 +9,14 @@ import pyarrow.parquet as pq
 
 from merlin_lite._columns.arrow_types import plain
 from merlin_lite._errors import DataError
+from merlin_lite._sources.parquet.chunk_bytes import ChunkBytes
 from merlin_lite._sources.parquet.footer import FileSchema
 from merlin_lite._sources.parquet.footer_cache import Footer
-from merlin_lite._storage.files import File, LocalFile
-from merlin_lite._storage.remote_file import coalesce
+from merlin_lite._storage.files import File
 
 # Per column, while a row group is read a few rows at a time.
 _STREAM_BUFFER = 1 << 18
-# Early parquet-mr left a page header out of a chunk's size, and Arrow reads this far beyond.
-PADDING = 100
 _NANOSECONDS = pa.timestamp("ns")
-
-
-class Fetched(io.RawIOBase):
-    """A file of which some ranges were read at once. Arrow asks it for each column chunk."""
-
-    def __init__(self, file: File, ranges: Sequence[tuple[int, int]]) -> None:
-        # A remote file joins ranges itself, and joining twice would waste more.
-        runs = coalesce(ranges) if isinstance(file, LocalFile) else sorted(ranges)
-        self._starts = [0, *(start for start, _ in runs)]
-        self._runs = [memoryview(run) for run in (b"", *file.read_ranges(runs))]
-        self._size, self._position = file.size, 0
-
-    def between(self, start: int, stop: int) -> memoryview:
-        run = bisect_right(self._starts, start) - 1
-        return self._runs[run][start - self._starts[run] : stop - self._starts[run]]
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> Any:
-        self._position += size
-        return self.between(self._position - size, self._position)
 
 
 @dataclass(frozen=True)
@@ -69,26 +38,21 @@ class RowGroup:
         """The columns as they are stored, at most `batch_rows` rows at a time."""
         self._check_legacy_timestamps(columns, batch_rows)
         chunks = [chunk for name in columns for chunk in self.schema.chunks[name]]
-        ranges = self.byte_ranges(*columns)
         if batch_rows >= self.rows:
-            yield self.schema.named(self._read_whole(chunks, ranges))
+            yield self.schema.named(self._read_whole(chunks))
             return
-        reader = self._reader(self.file.open_ranges(ranges, batch_rows / self.rows), _STREAM_BUFFER)
+        reader = self._reader(self.stored(chunks).stream(batch_rows / self.rows), _STREAM_BUFFER)
         for batch in reader.iter_batches(batch_rows, [self.index], chunks, use_threads=False):
             yield self.schema.named(pa.Table.from_batches([batch]))
 
+    def stored(self, chunks: list[int], groups: int = 1) -> ChunkBytes:
+        """These chunks, in so many row groups from this one on."""
+        indices = slice(self.index, self.index + groups)
+        return ChunkBytes(self.file, self.schema, self.cached.chunks, indices, chunks)
+
     def byte_ranges(self, *columns: str) -> list[tuple[int, int]]:
         """Where each chunk of these columns lies in the file."""
-        group, ranges = self.footer.row_group(self.index), []
-        for column, leaf in ((name, i) for name in columns for i in self.schema.chunks[name]):
-            chunk = group.column(leaf)
-            start, size = chunk.data_page_offset, chunk.total_compressed_size
-            if 0 < (dictionary := chunk.dictionary_page_offset or 0) < start:
-                start = dictionary
-            if not 0 <= start <= start + size <= self.file.size:
-                raise OSError(f"its footer places column {column!r} outside the file")
-            ranges.append((start, start + size))
-        return ranges
+        return self.stored([i for name in columns for i in self.schema.chunks[name]]).ranges()
 
     def _check_legacy_timestamps(self, columns: Sequence[str], batch_rows: int) -> None:
         """Arrow wraps INT96 timestamps that nanoseconds cannot reach, such as Spark's year 9999."""
@@ -112,9 +76,8 @@ class RowGroup:
                         "TIMESTAMP_MICROS, or leave it out with columns=."
                     )
 
-    def _read_whole(self, chunks: list[int], ranges: list[tuple[int, int]]) -> pa.Table:
-        padded = [(start, min(stop + PADDING, self.file.size)) for start, stop in ranges]
-        reader = self._reader(Fetched(self.file, padded), 0)
+    def _read_whole(self, chunks: list[int]) -> pa.Table:
+        reader = self._reader(self.stored(chunks).fetch(), 0)
         return reader.read_row_group(self.index, chunks, use_threads=False)
 
     def _reader(self, source: object, buffer_size: int, int96_unit: str = "") -> pq.ParquetReader:

@@ -44,13 +44,18 @@ def find(data: bytes | memoryview, paths: Sequence[int], times: int = 1) -> Foun
     view = np.frombuffer(memoryview(data).toreadonly(), np.uint8)
     wanted, room = np.array(paths), len(paths) * times
     while True:
-        found = np.empty(room + 1, _VALUE)
-        end, count = _walk(view, wanted, np.zeros(_DEEPEST, _OPEN), found)
+        stack, found = new_scratch(room)
+        end, count = walk(view, 0, wanted, stack, found)
         if end < 0:
             raise OSError("its footer or a page header is damaged")
         if count <= room:
             return Found._make([*found.view(np.int64).reshape(room + 1, -1)[:count].T.copy(), end])
         room = count
+
+
+def new_scratch(room: int) -> tuple[Any, Any]:
+    """The `stack` and `found` for a walk that finds so many values."""
+    return np.zeros(_DEEPEST, _OPEN), np.empty(room + 1, _VALUE)
 
 
 @helper
@@ -65,15 +70,17 @@ def _varint(data: npt.NDArray[np.uint8], position: int) -> tuple[int, int]:
 
 
 @lean_kernel
-def _walk(data: npt.NDArray[np.uint8], wanted: Integers, stack: Any, found: Any) -> tuple[int, int]:
-    """Returns the struct's end (-1 if damaged), and how many values it found.
+def walk(
+    data: npt.NDArray[np.uint8], position: int, wanted: Integers, stack: Any, found: Any
+) -> tuple[int, int]:
+    """`find` for kernels. Returns the struct's end (-1 if damaged), and how many values it found.
 
     The last place in `found` is scratch, for those that are not wanted or do not fit.
     """
     size, scratch = len(data), len(found) - 1
     outer = stack[0]
-    outer.left, outer.place = -1, scratch
-    position = depth = count = 0
+    outer.mark, outer.left, outer.place = 0, -1, scratch
+    depth = count = 0
     while depth >= 0:
         if position < 0 or position >= size or depth + 1 == _DEEPEST:
             return -1, 0

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 
 from merlin_lite._sources.parquet.footer import Summary
 from merlin_lite._sources.parquet.footer_cache import Footer, FooterCache
-from merlin_lite._sources.parquet.row_group import PADDING, Fetched, RowGroup
+from merlin_lite._sources.parquet.page_counts import confirm_file
+from merlin_lite._sources.parquet.row_group import RowGroup
 
 # Reading all of such a file costs less than finding its columns' places.
 _SMALL_FILE = 128 << 10
@@ -19,17 +20,17 @@ def read_row_groups(
     """The columns as they are stored."""
     file, schema = summary.file, summary.schema
     chunks = [chunk for name in columns for chunk in schema.chunks[name]]
-    needs_checks = not schema.legacy_timestamps.isdisjoint(chunks)
-    if file.size <= _SMALL_FILE and not needs_checks:
-        source, footer = pa.BufferReader(file.read(0, file.size)), None
+    reader, cached = pq.ParquetReader(), Footer(summary, footers)
+    if not schema.legacy_timestamps.isdisjoint(chunks):
+        groups = (RowGroup(file, cached, schema, index) for index in indices)
+        return pa.concat_tables(next(group.scan(columns, group.rows)) for group in groups)
+    if file.size <= _SMALL_FILE:
+        content = file.read(0, file.size)
+        reader.open(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
+        confirm_file(content, reader.metadata, slice(indices.start, indices.stop), chunks)
     else:
-        cached = Footer(summary, footers)
-        groups = [RowGroup(file, cached, schema, index) for index in indices]
-        if needs_checks:
-            return pa.concat_tables(next(group.scan(columns, group.rows)) for group in groups)
-        ranges = (own for group in groups for own in group.byte_ranges(*columns))
-        padded = [(start, min(stop + PADDING, file.size)) for start, stop in ranges]
-        source, footer = Fetched(file, padded), cached.parsed
-    reader = pq.ParquetReader()
-    reader.open(source, metadata=footer, pre_buffer=False, page_checksum_verification=True)
-    return summary.schema.named(reader.read_row_groups(indices, chunks, use_threads=False))
+        source = RowGroup(file, cached, schema, indices.start).stored(chunks, len(indices)).fetch()
+        reader.open(
+            source, metadata=cached.parsed, pre_buffer=False, page_checksum_verification=True
+        )
+    return schema.named(reader.read_row_groups(indices, chunks, use_threads=False))

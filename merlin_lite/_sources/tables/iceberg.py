@@ -21,6 +21,8 @@ from merlin_lite._arguments import whole_number
 from merlin_lite._columns.arrow_types import leaves
 from merlin_lite._errors import DataError
 from merlin_lite._sources.identity import Version
+from merlin_lite._sources.parquet.page_counts import confirm_file
+from merlin_lite._sources.source import blaming
 from merlin_lite._sources.tables.credentials import for_fsspec
 from merlin_lite._sources.tables.naming import FIELD_ID
 from merlin_lite._sources.tables.snapshot import (
@@ -31,6 +33,7 @@ from merlin_lite._sources.tables.snapshot import (
     unsupported,
 )
 from merlin_lite._storage.remote_requests import concurrently
+from merlin_lite._urls import shown
 from merlin_lite.plan.spans import Integers
 
 
@@ -127,7 +130,11 @@ def _read_deletes(io: Any, file: Any) -> dict[str, Integers]:
     if file.file_format == FileFormat.PUFFIN:
         vectors = deletion_vectors_from_puffin_file(PuffinFile(content))
         return {own.referenced_data_file: own.to_vector().to_numpy() for own in vectors}
-    table = pq.read_table(pa.BufferReader(content), columns=["file_path", "pos"])
+    with blaming(shown(file.file_path)):
+        deletes = pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True)
+        footer = deletes.metadata
+        confirm_file(pa.py_buffer(content), footer, slice(None), range(footer.num_columns))
+        table = deletes.read(["file_path", "pos"])
     if table["pos"].null_count:
         raise DataError(f"{file.file_path} has a delete without a position. Restore it.")
     groups = table.group_by("file_path").aggregate([("pos", "list")])

@@ -9,11 +9,12 @@ import pyarrow as pa
 from merlin_lite._columns.arrow_types import is_bytes, is_list, unwrapped
 from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.footer import FileSchema, leaf_key
+from merlin_lite._sources.parquet.page_counts import PADDING
 from merlin_lite._sources.parquet.page_decoder import codecs, state
 from merlin_lite._sources.parquet.page_decoder.hashes import buckets
 from merlin_lite._sources.parquet.page_decoder.memory import taken
 from merlin_lite._sources.parquet.page_decoder.words import Record
-from merlin_lite._sources.parquet.row_group import PADDING, RowGroup
+from merlin_lite._sources.parquet.row_group import RowGroup
 
 _WIDTHS = {"BOOLEAN": 0, "BYTE_ARRAY": 0, "FLOAT": 4, "INT32": 4, "DOUBLE": 8, "INT64": 8}
 _IS_SERVED = np.array(codecs.SERVED)
@@ -60,7 +61,7 @@ class Plan:
         is_short = np.where(columns["is_list"], entries < rows, entries != rows)
         # Arrow has its own words for these.
         is_served = ~(is_outside | is_short | _is_old(group)) & (size > 0)
-        is_served &= _IS_SERVED[chunks["codec"]] & (chunks["is_delta"] == 0)
+        is_served &= _IS_SERVED[chunks["codec"]] & (chunks["delta"] == 0)
         columns["first"] = columns["at"] = first
         columns["entries"] = columns["left"] = entries
         columns["codec"], columns["data"], columns["rows"] = chunks["codec"], chunks["data"], rows
@@ -80,7 +81,7 @@ def why_not(group: RowGroup, field: Field) -> str | None:
     # Early DuckDB left sizes out.
     if chunk["size"] <= 0 or _is_old(group):
         return "by an old writer"
-    return "delta-encoded" if chunk["is_delta"] else None
+    return "delta-encoded" if chunk["delta"] else None
 
 
 def may_serve(field: Field) -> bool:
