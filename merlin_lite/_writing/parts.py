@@ -14,6 +14,7 @@ from merlin_lite._columns.row_sizes import split
 from merlin_lite._errors import DataError
 from merlin_lite._writing.layout import Part
 from merlin_lite._writing.scratch import Scratch
+from merlin_lite.plan.budget import MANY_COLUMNS
 
 # Beyond this, a column of many distinct values is smaller and far quicker to write as it is.
 _DICTIONARY_BYTES = 64 << 10
@@ -67,6 +68,8 @@ def _writer(file: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
         compression="snappy",
         dictionary_pagesize_limit=_DICTIONARY_BYTES,
         write_page_checksum=True,
+        # With more columns, a chunk is about one page, and its index would only slow the write.
+        write_page_index=len(schema) <= MANY_COLUMNS,
     )
 
 

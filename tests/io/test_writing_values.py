@@ -324,3 +324,18 @@ def test_keys_that_change_between_the_passes_are_noticed(tmp_path):
     )
     with pytest.raises(DataError, match=r"partition 0 .* has changed .* values in 'c'"):
         Dataset(frame).to_parquet(tmp_path, shuffle=True, partition_on="c")
+
+
+def test_a_page_index_is_written_and_hides_no_order_from_checkpoints(tmp_path):
+    # The index then fills the bytes before the footer that a fingerprint samples.
+    rng, fingerprints = np.random.default_rng(0), set()
+    table = pa.table({f"c{i}": rng.integers(2**63, size=50) for i in range(120)})
+    for number in range(4):
+        folder = tmp_path / str(number)
+        Dataset(table.take(rng.permutation(50)), device="cpu").to_parquet(folder)
+        (path,) = folder.glob("*.parquet")
+        chunk = pq.read_metadata(path).row_group(0).column(0)
+        assert chunk.has_offset_index
+        assert chunk.statistics.has_min_max
+        fingerprints.add(Dataset(folder, device="cpu")._data.source.fingerprint())
+    assert len(fingerprints) == 4
