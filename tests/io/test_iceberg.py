@@ -10,6 +10,7 @@ from merlin_lite import CheckpointError, DataError, Dataset
 from tests.io import lakes
 from tests.io.lakes import events, halfway, loaded, resumed, rows_of, scanned
 from tests.io.s3_server import KEY, SECRET
+from tests.io.test_page_counts import miscount
 
 # isort: split
 from pyiceberg.table import StaticTable
@@ -81,6 +82,16 @@ def test_position_deletes(table, form):
     assert loaded(Dataset(table), shuffle=True) == loaded(Dataset(expected))
     scan = table.scan("id < 20")
     assert scanned(Dataset(scan)) == rows_of(scan.to_arrow())
+
+
+def test_a_miscounted_delete_file_is_refused(table, tmp_path):
+    table.append(events(0, 30))
+    lakes.delete_by_position(table, {3, 4})
+    (path,) = (own for own in tmp_path.rglob("*.deletes") if pq.read_metadata(own).num_rows)
+    at = pq.read_metadata(path).row_group(0).column(1).data_page_offset
+    path.write_bytes(miscount(path.read_bytes(), at, -1))
+    with pytest.raises(DataError, match=r"\.deletes: its pages do not hold the rows"):
+        Dataset(table)
 
 
 def test_added_files_are_known_by_name(table, tmp_path):

@@ -40,7 +40,7 @@ class ColumnChunks:
         is_delta = (numbers >= _DELTAS.start) & (numbers < _DELTAS.stop)
         kept = ((paths >= _FIELDS[0]) & ((paths != _ENCODING) | is_delta)).nonzero()[0]
         table = np.zeros(count, _CHUNK_TYPE)
-        cells = table.view(np.int64).reshape(count, len(_CHUNK_TYPE))
+        cells = table.view(np.int64).reshape(count, len(_PATHS) + 1)
         cells[begun.searchsorted(kept) - 1, _FIELDS.searchsorted(paths[kept])] = numbers[kept]
         has_dictionary = (table["dictionary"] > 0) & (table["dictionary"] < table["data"])
         table["first"] = np.where(has_dictionary, table["dictionary"], table["data"])
