@@ -110,7 +110,7 @@ def test_an_operator_s_signature_is_looked_for_once():
         return a + b + 1 + 2 + 3
 
     lean_kernel(keeps_its_type)(1)
-    before = compiler._BuiltIn._signature.cache_info()
+    before = compiler._Function._signature.cache_info()
     assert lean_kernel(add_up)(1, 2) == 9
-    after = compiler._BuiltIn._signature.cache_info()
+    after = compiler._Function._signature.cache_info()
     assert (after.misses, after.hits > before.hits) == (before.misses, True)

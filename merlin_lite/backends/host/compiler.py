@@ -29,6 +29,8 @@ _NEEDLESS = {
 _RENAMING = {untyped_passes.ReconstructSSA, typed_passes.PreLowerStripPhis}
 # New objects between garbage collections, each of which may go through all that torch has made.
 _COLLECT_AFTER = 200_000
+_TYPING, _TARGET = cpu_target.typing_context, cpu_target.target_context
+_size_of = cache(_TARGET.get_abi_sizeof)
 
 
 class Overridden:
@@ -52,17 +54,16 @@ class LeanCompiler(compiler.CompilerBase):  # type: ignore[misc]
             gc.set_threshold(*thresholds)
 
     def define_pipelines(self) -> list[Any]:
-        state = self.state
-        typing, status = state.typingctx, state.status
+        state, status = self.state, self.state.status
 
         def unify_pairs(one: Any, other: Any) -> Any:
             """Fail the first pipeline, where it would give a variable another type than usual."""
             is_usual = status.fail_reason or types.unliteral(one) == types.unliteral(other)
-            return typing.unify_pairs(one, other) if is_usual else None
+            return _TYPING.unify_pairs(one, other) if is_usual else None
 
-        state.typingctx = Overridden(typing, unify_pairs=unify_pairs, resolve_value_type=_type_of)
+        state.typingctx = Overridden(_TYPING, unify_pairs=unify_pairs, resolve_value_type=_type_of)
         # This context is a copy, made for the function.
-        state.targetctx.typing_context = state.typingctx
+        state.targetctx.typing_context, state.targetctx.get_abi_sizeof = state.typingctx, _size_of
         if state.library is None:
             state.library = _KernelLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
             state.library.enable_object_caching()
@@ -77,40 +78,41 @@ class LeanCompiler(compiler.CompilerBase):  # type: ignore[misc]
 
 def compile_helper(function: Callable[..., Any], inline: bool, arguments: tuple[Any, ...]) -> Any:
     """Only as far as LLVM's code, for kernels to link."""
-    flags, typing, target = compiler.Flags(), cpu_target.typing_context, cpu_target.target_context
+    flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.error_model, flags.forceinline = "numpy", inline
-    library = _HelperLibrary(target.codegen(), function.__qualname__)
-    return LeanCompiler(typing, target, library, arguments, None, flags, {}).compile_extra(function)
+    library = _HelperLibrary(_TARGET.codegen(), function.__qualname__)
+    lean = LeanCompiler(_TYPING, _TARGET, library, arguments, None, flags, {})
+    return lean.compile_extra(function)
 
 
 def _type_of(value: Any) -> Any:
     if isinstance(value, Dispatcher):
         value = value.py_func  # a kernel that another calls is its helper
-    is_built_in = callable(value) and getattr(value, "__module__", "") in ("builtins", "_operator")
-    return _built_in(value) if is_built_in else cpu_target.typing_context.resolve_value_type(value)
+    return _type_of_callable(value) if callable(value) else _TYPING.resolve_value_type(value)
 
 
 @cache
-def _built_in(function: Callable[..., Any]) -> Any:
-    kind = cpu_target.typing_context.resolve_value_type(function)
-    return _BuiltIn(kind.templates) if type(kind) is types.Function else kind
+def _type_of_callable(value: Callable[..., Any]) -> Any:
+    kind = _TYPING.resolve_value_type(value)
+    return _Function(kind.templates) if type(kind) is types.Function else kind
 
 
-class _BuiltIn(types.Function):  # type: ignore[misc]
+class _Function(types.Function):  # type: ignore[misc]
     """Numba would try every meaning of `+` for every `+`, three or four times over."""
 
     def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
-        if all(isinstance(own, types.Integer) for own in arguments):
+        is_operator = getattr(self.typing_key, "__module__", None) == "_operator"
+        if is_operator and all(isinstance(own, types.Integer) for own in arguments):
             arguments = map(types.unliteral, arguments)
         return self._signature(tuple(arguments), tuple(dict(keywords).items()))
 
     @cache  # noqa: B019, as these last anyway
     def _signature(self, arguments: Any, keywords: Any) -> Any:
-        return super().get_call_type(cpu_target.typing_context, arguments, dict(keywords))
+        return super().get_call_type(_TYPING, arguments, dict(keywords))
 
 
-register_model(_BuiltIn)(models.OpaqueModel)
+register_model(_Function)(models.OpaqueModel)
 
 
 class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
@@ -126,7 +128,8 @@ class _KernelLibrary(JITCodeLibrary):  # type: ignore[misc]
 
     def _get_module_for_linking(self) -> Any:
         """Numba reads this from disk with the machine code, and needs only the entry's name."""
-        [entry] = (own.name for own in self.get_defined_functions() if "cpython" in own.name[:12])
+        names = (function.name for function in self.get_defined_functions())
+        [entry] = (name for name in names if name.startswith("_ZN7cpython"))
         return binding.parse_assembly(f'define void @"{entry}"() {{ unreachable }}')
 
 
