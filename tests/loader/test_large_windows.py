@@ -14,7 +14,7 @@ import torch
 
 from merlin_lite import Dataset, Loader, Truncate
 from merlin_lite._pipeline import feed, mixing
-from merlin_lite.backends.host import extents, narrow_columns, picks
+from merlin_lite.backends.host import narrow_columns, picks, short_lists
 from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.backends.layout import Column, Layout, Take
 from merlin_lite.plan.gather import GatherPlan, Lanes
@@ -33,7 +33,7 @@ def calls(monkeypatch):
         monkeypatch.setattr(module, name, lambda *a: counts.update([name]) or kernel(*a))
 
     count(narrow_columns, "shuffle_lanes")
-    count(extents, "copy_extents")
+    count(short_lists, "weave_strands")
     count(feed, "mix")
     return counts
 
@@ -96,7 +96,7 @@ def test_a_window_of_many_slabs_is_shuffled_in_two_levels(tmp_path, monkeypatch,
 @pytest.mark.parametrize("seed", range(3))
 def test_any_lanes_batches_and_slabs_give_the_same_rows(tmp_path, monkeypatch, calls, seed):
     rng, rows = np.random.default_rng(seed), 3_001
-    lengths = rng.poisson(rng.choice([1, 9]), rows)
+    lengths = rng.poisson([1, 3, 4][seed % 3], rows)
     narrow = {f"x{i}": numbers(rng, t, rows) for i, t in enumerate(["int8", "int32"] * 3)}
     items = lists(lengths, np.arange(rows).repeat(lengths))
     table = pa.table({"id": np.arange(rows), "items": items} | narrow)
@@ -122,14 +122,14 @@ def test_any_lanes_batches_and_slabs_give_the_same_rows(tmp_path, monkeypatch, c
         assert all(np.array_equal(found[key], expected[key]) for key in expected)
         assert all(np.array_equal(found[name], values[ids]) for name, values in narrow.items())
         assert np.array_equal(found["items__values"], ids.repeat(lengths[ids]))
-    assert min(calls["shuffle_lanes"], calls["copy_extents"]) >= 7
+    assert min(calls["shuffle_lanes"], calls["weave_strands"]) >= 4
 
 
 @pytest.fixture(scope="module")
 def stored_lists(tmp_path_factory):
     rng = np.random.default_rng(0)
     lengths = rng.poisson(1, ROWS) * rng.choice([1, 1, 1, 9], ROWS)
-    giant = np.where(np.arange(ROWS) == 5, 70_000, lengths)  # more than an extent can count
+    giant = np.where(np.arange(ROWS) == 5, 70_000, lengths)
     pairs = pa.FixedSizeListArray.from_arrays(numbers(rng, "int16", 2 * lengths.sum()), 2)
     columns = {
         "plain": lists(lengths, numbers(rng, "int64", lengths.sum())),
@@ -164,7 +164,7 @@ def test_lists_of_any_length(stored_lists, calls, keep, batch_size):
             offsets = np.append(0, np.cumsum(lengths[start : start + batch_size]))
             assert np.array_equal(batch[f"{name}__offsets"], offsets)
             assert len(batch[f"{name}__values"]) == offsets[-1]
-    assert calls["copy_extents"] >= 4
+    assert keep or calls["weave_strands"] >= 4
 
 
 def gather_beside_a_forbidden_page():

@@ -23,6 +23,40 @@ def load_int64(_context, address):
 
 
 @intrinsic
+def array_at(_context, address, count):
+    """So many int64. Unlike loads by address, a loop over these can be vectorised."""
+    kind = types.int64[::1]
+
+    def generate(context, builder, _signature, arguments):
+        array, size = context.make_array(kind)(context, builder), ir.IntType(64)(8)
+        data = builder.inttoptr(arguments[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=[arguments[1]], strides=[size], itemsize=size, meminfo=None
+        )
+        return array._getvalue()
+
+    return kind(types.int64, types.int64), generate
+
+
+@intrinsic
+def load_int32(_context, address):
+    def generate(_context, builder, _signature, arguments):
+        number = builder.load(builder.inttoptr(arguments[0], _INT32.as_pointer()), align=1)
+        return builder.sext(number, ir.IntType(64))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def store_int32(_context, address, number):
+    def generate(_context, builder, _signature, arguments):
+        pointer = builder.inttoptr(arguments[0], _INT32.as_pointer())
+        builder.store(builder.trunc(arguments[1], _INT32), pointer, align=1)
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
 def copy_bytes(_context, target, source, count):
     """`memcpy`, which becomes a few moves where `count` is a constant."""
 

@@ -13,7 +13,7 @@ from merlin_lite.plan.gather import ROW_MASK
 from merlin_lite.plan.spans import Integers
 
 # Rows between asking for memory and needing it.
-LOOKAHEAD = 32
+_LOOKAHEAD = 32
 
 
 @inline
@@ -31,25 +31,12 @@ def _length(offsets: Integers, at: int) -> int:
 
 
 @inline
-def prefetch_list(source: int, size: int) -> None:
+def _prefetch_list(source: int, size: int) -> None:
     prefetch(source)
     prefetch(source + min(size, LINE))
     prefetch(source + min(size, 2 * LINE))
     prefetch(source + min(size, 3 * LINE))
     prefetch(source + size)
-
-
-@inline
-def copy_list(target: int, end: int, source: int, size: int, usual: int) -> None:
-    """`source` is readable even if `size` is 0, and `usual` is a constant.
-
-    Copying so many bytes is quicker than copying the exact size. The next rows overwrite the
-    excess, and reading it is safe within the same page.
-    """
-    if (size <= usual) & (source & (PAGE - 1) <= PAGE - usual) & (target <= end - usual):
-        copy_bytes(target, source, usual)
-    else:
-        copy_bytes(target, source, size)
 
 
 @lean_kernel
@@ -83,7 +70,7 @@ def measure_lists(
     for batch in range(len(cuts) - 1):
         items = offsets[cuts[batch] + batch] = 0
         for row in range(cuts[batch], cuts[batch + 1]):
-            prefetch(address_of(chunks, picks[np.uint64(min(row + 2 * LOOKAHEAD, last))], 8))
+            prefetch(address_of(chunks, picks[np.uint64(min(row + 2 * _LOOKAHEAD, last))], 8))
             firsts[np.uint64(row)], length = _kept(chunks, picks[np.uint64(row)], limit, keep_last)
             items += length
             offsets[np.uint64(row + batch + 1)] = items
@@ -111,15 +98,20 @@ def copy_lists(
 ) -> None:
     """Copy the items of the measured lists, of `width` bytes each."""
     target, last = start_of(out), len(firsts) - 1
-    end, readable = target + len(out), start_of(offsets)
+    last_line = target + len(out) - LINE
     for batch in range(len(cuts) - 1):
         for row in range(cuts[batch], cuts[batch + 1]):
-            coming = min(row + LOOKAHEAD, last)
+            coming = min(row + _LOOKAHEAD, last)
             ahead = address_of(chunks, firsts[np.uint64(coming)], width)
-            prefetch_list(ahead, _length(offsets, coming + batch) * width)
+            _prefetch_list(ahead, _length(offsets, coming + batch) * width)
             source = address_of(chunks, firsts[np.uint64(row)], width)
             size = _length(offsets, row + batch) * width
-            copy_list(target, end, source if size else readable, size, LINE)
+            # Copying a whole line is quicker than copying the exact size. The next rows overwrite
+            # the excess, and reading it is safe in a page that holds a byte of the row.
+            if (0 < size <= LINE) & (source & (PAGE - 1) <= PAGE - LINE) & (target <= last_line):
+                copy_bytes(target, source, LINE)
+            else:
+                copy_bytes(target, source, size)
             target += size
 
 
@@ -136,9 +128,9 @@ def pad_lists(
     """Copy each list, measured as one batch, into a row of its own over a `blank` one."""
     last, row_bytes = len(firsts) - 1, len(blank)
     for i in range(len(firsts)):
-        coming = min(i + LOOKAHEAD, last)
+        coming = min(i + _LOOKAHEAD, last)
         ahead = address_of(chunks, firsts[np.uint64(coming)], width)
-        prefetch_list(ahead, _length(offsets, coming) * width)
+        _prefetch_list(ahead, _length(offsets, coming) * width)
         row, size = out + i * row_bytes, _length(offsets, i) * width
         gap = row_bytes - size
         copy_bytes(row if pad_left else row + size, start_of(blank), gap)

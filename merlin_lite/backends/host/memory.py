@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import torch
 
 from merlin_lite.backends.host.blocks import LEAST_BLOCK_BYTES, recycling
-from merlin_lite.backends.layout import Layout
+from merlin_lite.backends.layout import Batched, Gathered, Layout
 from merlin_lite.plan.spans import Integers
 
 
@@ -36,6 +37,13 @@ def copied(array: npt.NDArray[Any], dtype: npt.DTypeLike | None = None) -> npt.N
 def addresses(arrays: Iterable[npt.NDArray[Any]]) -> Integers:
     # Six times as quick as `array.ctypes.data`.
     return np.array([pa.py_buffer(array).address for array in arrays], dtype=np.int64)
+
+
+def gathered(
+    values: npt.NDArray[Any], cuts: list[int], *levels: tuple[Integers, list[int]]
+) -> Gathered:
+    first, *rest = (Batched(torch.from_numpy(a), a, own) for a, own in [(values, cuts), *levels])
+    return Gathered(first, rest)
 
 
 def trim_heap() -> None:

@@ -42,6 +42,7 @@ class Repacking(NamedTuple):
     into: Integers  # where each lane's rows go
     weft: Weft
     longest: int  # the most rows that a lane has
+    room: int  # the bytes that a thread may take for it
 
 
 class Runs(NamedTuple):
@@ -94,7 +95,7 @@ def pick(among: Spans, plan: GatherPlan, most_bytes: int) -> Picks:
     if weft and (lanes[:, WINDOW] == 1).all():
         return Picks(addresses, runs=_runs(among, lanes, weft))
     if weft and _is_worth_repacking(among, plan, most_bytes // _SCRATCH_BYTES - weft.rows):
-        return Picks(addresses, lambda: _repacking(among, plan, weft))
+        return Picks(addresses, lambda: _repacking(among, plan, weft, most_bytes))
     return Picks(addresses())
 
 
@@ -136,7 +137,7 @@ def _is_worth_repacking(among: Spans, plan: GatherPlan, most_lane_rows: int) -> 
     )
 
 
-def _repacking(among: Spans, plan: GatherPlan, weft: Weft) -> Repacking:
+def _repacking(among: Spans, plan: GatherPlan, weft: Weft, room: int) -> Repacking:
     # Where ranks share a lane, it comes once for each batch. Woven ones keep their turns.
     order = np.argsort(np.where(weft.lanes, -1, plan.lanes[:, FIRST_SLOT]), kind="stable")
     lanes, weft = plan.lanes[order], weft._replace(lanes=weft.lanes[order])
@@ -150,4 +151,4 @@ def _repacking(among: Spans, plan: GatherPlan, weft: Weft) -> Repacking:
     slots[:] = _slots(lanes, plan)
     table = np.column_stack([edges[:-1], edges[1:], lanes[:, INTO], lanes[:, WANTED]])
     addresses = np.column_stack([spans.starts, spans.lengths])
-    return Repacking(addresses, table, slots, into, weft, int(sizes.max()))
+    return Repacking(addresses, table, slots, into, weft, int(sizes.max()), room)
