@@ -83,8 +83,10 @@ class Sample:
         name = str(rng.choice(list(KINDS)))
         field, array = random_column(rng, name, int(rng.choice([3, 40, 600])))
         options = random_options(rng, pa.schema([field]))
-        if rng.random() < 0.02:  # a page so large that a window slides along it
+        if rng.random() < 0.04:  # a page so large that a window slides along it
             name, array, options = "int64", _long_lists(rng), _ONE_PAGE
+            if rng.random() < 0.5:  # or that it is read in several parts
+                array = array.values[:20_000]
             field = pa.field(name, array.type)
         table = pa.Table.from_arrays([array], schema=pa.schema([field]))
         if len(array) > 100 and options.get("write_batch_size", 100) < 100:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from merlin_lite import Dataset, Loader, Vocabulary
+from merlin_lite import Dataset, Hash, Loader, Vocabulary
 from merlin_lite._columns.flatten import flatten
 from merlin_lite._sources.kept import Memo
 from merlin_lite._sources.parquet import thrift
@@ -114,6 +114,21 @@ def test_pages_that_did_not_shrink_are_read_in_place(tmp_path, monkeypatch, rows
     pages.read_at_random(np.random.default_rng(rows))
     # The tag of a last literal of eight bytes is shorter, so that page goes through the buffer.
     assert (max(sizes) > 800) == (codec == "snappy" and rows == 8193)
+
+
+def test_a_cursor_counts_all_the_memory_that_it_keeps(tmp_path):
+    rng, rows = np.random.default_rng(0), 60_000
+    late = np.arange(rows) * (np.arange(rows) > rows // 2)  # whose pages outgrow their buffer
+    words = [f"word {i}" for i in rng.integers(0, 2**40, rows)]  # whose dictionary fills up
+    table = pa.table({"late": late, "even": rng.integers(0, 99, rows), "words": words})
+    table = table.append_column("few", pa.array(["a", "b"] * (rows // 2)))
+    pq.write_table(table, tmp_path / "a.parquet", dictionary_pagesize_limit=300_000)
+    pages, memo = Pages(tmp_path, table, encode=dict.fromkeys(["words", "few"], Hash(99))), Memo()
+    for start in range(0, rows - 10_000, 10_000):
+        pages.read(start, start + 10_000, memo)
+    counted, before = sum(memo[PageCursor].held().values()), pa.total_allocated_bytes()
+    memo.clear()
+    assert before - pa.total_allocated_bytes() == pytest.approx(counted, rel=0.02)
 
 
 def page(levels, values):

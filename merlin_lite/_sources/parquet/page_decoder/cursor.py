@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 
 from merlin_lite._sources.parquet.page_decoder import state
-from merlin_lite._sources.parquet.page_decoder.conversions import converted, null_word, stored_items
+from merlin_lite._sources.parquet.page_decoder.conversions import converted, stored_items
 from merlin_lite._sources.parquet.page_decoder.counts import confirm_counts
 from merlin_lite._sources.parquet.page_decoder.dictionaries import Dictionary
 from merlin_lite._sources.parquet.page_decoder.evidence import UNSURE
@@ -37,7 +37,7 @@ class PageCursor(Columns):
 
     def held(self) -> dict[Hashable, int]:
         arrays = [*self._converted.values(), self.records]
-        own = sum([array.nbytes for array in arrays] + self.records["page"]["size"].tolist())
+        own = self.page_bytes + sum([array.nbytes for array in arrays])
         stretches: dict[Hashable, int] = {id(one): one.data.nbytes for one in self.fetched.values()}
         return stretches | {self: own, self.group: self.group.dictionaries.nbytes}
 
@@ -111,13 +111,10 @@ class PageCursor(Columns):
             self.group.dictionaries.count_bytes()
 
     def _fill(self, number: int, record: Record) -> None:
-        fills, field = self.group.fills, self.fields[number]
-        if field not in fills:
-            fills[field] = null_word(field)
-        if fills[field] is None:
+        if (fill := self.group.fill(self.fields[number])) is None:
             record["status"] = state.UNSERVED
         else:
-            record["fill"], record["has_fill"] = fills[field], 1
+            record["fill"], record["has_fill"] = fill, 1
 
     def _convert(self, number: int, record: Record) -> None:
         if record["buckets"]:

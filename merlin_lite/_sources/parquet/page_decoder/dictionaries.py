@@ -1,6 +1,6 @@
 """A row group's dictionaries, converted once and shared by the cursors that are in it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from weakref import ref
 
@@ -11,9 +11,16 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.conversions import converted, stored_items
 from merlin_lite._sources.parquet.page_decoder.hashes import hash_pages
-from merlin_lite._sources.parquet.page_decoder.memory import Bytes, padded, region_of, taken
+from merlin_lite._sources.parquet.page_decoder.memory import (
+    Bytes,
+    bytes_in,
+    padded,
+    region_of,
+    taken,
+)
 from merlin_lite._sources.parquet.page_decoder.requests import Columns, Job
 from merlin_lite._sources.parquet.page_decoder.words import Record, Region
+from merlin_lite.plan.spans import Integers
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -32,9 +39,8 @@ class Dictionaries:
         self.nbytes = 0
 
     def count_bytes(self) -> None:
-        self.nbytes = sum(
-            [own.region[1] for known in list(self._known.values()) if (own := known())]
-        )
+        alive = filter(None, [known() for known in list(self._known.values())])
+        self.nbytes = bytes_in([own.memory for own in alive])
 
     def get(self, numbers: list[int], job: Job) -> dict[int, Dictionary | None]:
         """None for one that is not served."""
@@ -51,7 +57,7 @@ class Dictionaries:
         records["is_dictionary"], records["left"] = 1, 0
         records["shift"] -= records["is_narrow"]
         records["status"] = records["is_bool"] * state.UNSERVED
-        columns = Columns(records, [self._fields[number] for number in numbers])
+        columns = _Pages(records, [self._fields[number] for number in numbers])
         columns.run(job)
 
         encodings = records["header"]["encoding"]
@@ -78,6 +84,13 @@ class Dictionaries:
             else:
                 raise columns.damage(i, state.BAD_VALUES)
         return found
+
+
+class _Pages(Columns):
+    def _sharing_a_block(self, numbers: Integers) -> Iterable[Integers]:
+        """Pages that are converted are soon dropped, and the others are kept."""
+        converts = self.records["converts"][numbers] != 0
+        return filter(len, [numbers[converts], numbers[~converts]])
 
 
 def _of(field: Field, items: pa.Array) -> Dictionary | None:

@@ -1,7 +1,9 @@
+# mypy: warn-return-any=false
 """A page's levels as bitmaps, and finding rows and nulls in those, 64 at a time."""
 
 from merlin_lite._sources.parquet.page_decoder.headers import DATA_V2
-from merlin_lite._sources.parquet.page_decoder.runs import AHEAD, unpack_levels
+from merlin_lite._sources.parquet.page_decoder.runs import unpack_levels
+from merlin_lite._sources.parquet.page_decoder.values import AHEAD
 from merlin_lite._sources.parquet.page_decoder.vectors import ORDERS, WIDE_ORDERS, spread_block
 from merlin_lite._sources.parquet.page_decoder.words import (
     Record,
@@ -39,7 +41,7 @@ def mark_rows(column: Record) -> int:
         return DAMAGED
     if load1(repeats, 0) & 1 and not column.row:
         return DAMAGED
-    return int(count - count_set(repeats, 0, count))
+    return count - count_set(repeats, 0, count)
 
 
 @helper

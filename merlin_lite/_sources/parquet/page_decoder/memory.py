@@ -1,7 +1,7 @@
 """Buffers for the kernels."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any, TypeAlias
 
@@ -39,7 +39,7 @@ def place(
 def place_apart(regions: Record, numbers: Integers, sizes: Integers) -> list[tuple[Bytes, int]]:
     """As `place`, but each large buffer has its own block. Returns each one's block and start."""
     is_large = sizes >= _LARGE_BYTES
-    found, small = {}, (~is_large).nonzero()[0]
+    found, small = dict[int, tuple[Bytes, int]](), (~is_large).nonzero()[0]
     if len(small):
         block, starts = place(regions, numbers[small], sizes[small])
         found.update(zip(small.tolist(), zip(repeat(block), starts), strict=True))
@@ -71,4 +71,9 @@ def region_of(array: npt.NDArray[Any]) -> Region:
 
 def address_of(block: Bytes) -> int:
     """Of writable memory. This is several times as quick as `block.ctypes.data`."""
-    return ctypes.addressof(_NO_BYTES.from_buffer(block))
+    return ctypes.addressof(_NO_BYTES.from_buffer(block.data))
+
+
+def bytes_in(blocks: Iterable[Bytes]) -> int:
+    """Each counts once, and in full for as long as any buffer in it is used."""
+    return sum({id(block): len(block) for block in blocks}.values())

@@ -37,7 +37,7 @@ class OpenGroup:
         self.dtypes = [field.layout.dtype for field in self.fields]
         self.lists = self.records["is_list"].nonzero()[0].tolist()
         self.stored_bytes = int((self.records["end"] - self.records["first"]).sum())
-        self.dictionaries, self.fills = Dictionaries(self.records, self.fields), plan.fills
+        self.dictionaries, self.fill = Dictionaries(self.records, self.fields), plan.fill
         self.fetcher = Fetcher(group.file)
         # One thread seeks or reads dictionaries at a time, so that the next need not.
         self.lock = threading.RLock()

@@ -1,5 +1,6 @@
 """Which columns the page decoder serves, and the records that they start from."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.footer import FileSchema, leaf_key
 from merlin_lite._sources.parquet.page_counts import PADDING
 from merlin_lite._sources.parquet.page_decoder import codecs, state
+from merlin_lite._sources.parquet.page_decoder.conversions import null_word
 from merlin_lite._sources.parquet.page_decoder.hashes import buckets
 from merlin_lite._sources.parquet.page_decoder.memory import taken
 from merlin_lite._sources.parquet.page_decoder.words import Record
@@ -47,14 +49,27 @@ class Plan:
         self.fields = [fields[place] for place in self.places.tolist()]
         self.leaves = np.array([group.schema.chunk_of[leaf_key(f.leaf)] for f in self.fields], int)
         self.columns = np.zeros(len(self.fields), state.COLUMN)
-        self.fills: dict[Field, int | None] = {}  # for nulls, once any has been met
+        self._lock = threading.Lock()  # for `columns`
+        self._numbers = {field: number for number, field in enumerate(self.fields)}
+        self._fills: dict[Field, int | None] = {}
         self.columns["waiting_at"] = -1
         if self.fields:
             self.columns[list(_Shape._fields)] = [tuple(shapes[place]) for place in self.places]
 
+    def fill(self, field: Field) -> int | None:
+        """What stands in for a null, once one has been met. Later row groups start with it."""
+        with self._lock:
+            if field not in self._fills:
+                self._fills[field] = fill = null_word(field)
+                record = self.columns[self._numbers[field]]
+                record["fill"], record["has_fill"] = fill or 0, fill is not None
+            return self._fills[field]
+
     def start(self, group: RowGroup, rows: int) -> tuple[Record, Any]:
         """The records for a row group, and which of them are served there."""
-        columns, chunks = taken(self.columns), group.cached.chunks.table[group.index][self.leaves]
+        with self._lock:
+            columns = taken(self.columns)
+        chunks = group.cached.chunks.table[group.index][self.leaves]
         first, size, entries = chunks["first"], chunks["size"], chunks["entries"]
         end = first + chunks["stored"]
         is_outside = (first < 0) | (end < first) | (end > group.file.size)

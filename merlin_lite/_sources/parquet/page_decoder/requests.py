@@ -1,6 +1,6 @@
 """Running the kernel, and serving its requests for bytes and memory."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,13 @@ from merlin_lite._columns.fields import Field
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.codecs import inflate
 from merlin_lite._sources.parquet.page_decoder.fetching import Fetcher, Stretch
-from merlin_lite._sources.parquet.page_decoder.memory import Bytes, address_of, buffer, place_apart
+from merlin_lite._sources.parquet.page_decoder.memory import (
+    Bytes,
+    address_of,
+    buffer,
+    bytes_in,
+    place_apart,
+)
 from merlin_lite._sources.parquet.page_decoder.rows import decode_rows
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record
 from merlin_lite.plan.spans import Integers
@@ -43,6 +49,7 @@ class Columns:
     def __init__(self, records: Record, fields: Sequence[Field]) -> None:
         self.records, self.fields = records, fields
         self.pages: dict[int, tuple[Bytes, int]] = {}  # a block, and the start in it
+        self.page_bytes = 0
         self.fetched: dict[int, Stretch] = {}
         self._inflated: pa.Buffer | None = None
 
@@ -69,11 +76,10 @@ class Columns:
         elif request == state.NEEDS_BYTES:
             job.fetcher.fetch(self.records, numbers, self.fetched, job.ahead, job.bound)
         else:
-            # A dictionary's page is kept as it is, unless it is converted.
-            is_spent = (self.records["converts"] & self.records["is_dictionary"])[numbers] != 0
-            for own in filter(len, [numbers[is_spent], numbers[~is_spent]]):
+            for own in self._sharing_a_block(numbers):
                 places = place_apart(self.records["page"], own, needs[own])
                 self.pages.update(zip(own.tolist(), places, strict=True))
+            self.page_bytes = bytes_in([block for block, _ in self.pages.values()])
 
     def page(self, number: int) -> Bytes:
         block, start = self.pages[number]
@@ -82,6 +88,9 @@ class Columns:
     def damage(self, number: int, status: int) -> OSError:
         check = 'decoder="arrow" will show if the file is at fault'
         return OSError(f"in column {self.fields[number].name!r}, {state.DAMAGE[status]} ({check})")
+
+    def _sharing_a_block(self, numbers: Integers) -> Iterable[Integers]:
+        return [numbers]
 
     def _inflate(self, number: int) -> None:
         record = self.records[number]

@@ -4,24 +4,17 @@
 from merlin_lite._sources.parquet.page_decoder import state
 from merlin_lite._sources.parquet.page_decoder.levels import count_set, find_rows, spread
 from merlin_lite._sources.parquet.page_decoder.pages import find_page, open_page
-from merlin_lite._sources.parquet.page_decoder.runs import look_up, warm_dictionary
 from merlin_lite._sources.parquet.page_decoder.unpacking import slide
+from merlin_lite._sources.parquet.page_decoder.values import copy_plain, look_up, warm_dictionary
 from merlin_lite._sources.parquet.page_decoder.words import (
     SLACK,
     Record,
-    Region,
     helper,
-    keep,
     least,
-    move,
-    part,
     region,
     store8,
 )
-from merlin_lite.backends.host.intrinsics import fence, stream_line
 from merlin_lite.backends.host.jit import lean_kernel
-
-_LEAST_STREAMED = 1 << 16
 
 
 @lean_kernel
@@ -99,7 +92,7 @@ def _take(column: Record, job: Record) -> int:
     target, at = (out, to) if skips or given == count else (region(job.spare), 0)
     if column.bits < 0:
         if not skips:
-            _copy(target, at, region(column.values), column.position, given << shift)
+            copy_plain(target, at, region(column.values), column.position, given << shift)
         column.position += given << shift
     elif not look_up(column, given, target, at):
         return state.BAD_VALUES
@@ -109,17 +102,3 @@ def _take(column: Record, job: Record) -> int:
     column.item += count
     column.written += count
     return state.RUNNING
-
-
-@helper
-def _copy(target: Region, to: int, source: Region, at: int, size: int) -> None:
-    """Much is written past the cache, which saves reading what it replaces."""
-    if size >= _LEAST_STREAMED:
-        move(target, to, source, at, 64)
-        head = -(target[0] + to) & 63
-        to, at, size = to + head, at + head, size - head
-        while size >= 64:
-            stream_line(part(target, to, 64)[0], part(source, at, 64)[0])
-            to, at, size = to + 64, at + 64, keep(size - 64)
-        fence()
-    move(target, to, source, at, size)

@@ -100,7 +100,7 @@ def _eight_looker(stored, width):
 
 
 look_up_eight4, look_up_eight8 = _eight_looker(4, 4), _eight_looker(8, 8)
-look_up_eight_narrow = _eight_looker(4, 8)
+widen_eight = _eight_looker(4, 8)
 
 
 def _orders(lanes):
