@@ -38,12 +38,14 @@ class Blocks:
         if size > self._limit:
             return np.frombuffer(pa.allocate_buffer(wanted), np.uint8)
         with self._lock:
-            returned = self._returned[size]
+            # Requests that lie around the edge of a size would otherwise need blocks of both.
+            returned = self._returned[size] or self._returned[size + unit]
             # The last to come back may still be in cache.
             entry = self._kept.pop(id(returned.pop()), None) if returned else None
             buffer = entry[1] if entry else self._allocate(size)
             array = np.frombuffer(buffer, np.uint8, wanted)
-            loan = weakref.ref(array, returned.append)  # which runs no Python: see finalizing.py
+            # The callback runs no Python: see finalizing.py.
+            loan = weakref.ref(array, self._returned[buffer.size].append)
             self._kept[id(loan)] = loan, buffer
             return array
 
