@@ -14,9 +14,14 @@ from merlin_lite.backends.host.blocks import LEAST_BLOCK_BYTES, recycling
 from merlin_lite.backends.layout import Batched, Gathered, Layout
 from merlin_lite.plan.spans import Integers
 
+# Arrow lets go of the GIL to allocate, which is dear for thousands of short columns.
+_SMALL_BYTES = 4096
+
 
 def empty(count: int, dtype: npt.DTypeLike = np.int64) -> npt.NDArray[Any]:
     size = int(count) * np.dtype(dtype).itemsize
+    if size <= _SMALL_BYTES:
+        return np.empty(int(count), dtype)
     if size >= LEAST_BLOCK_BYTES and (blocks := recycling.get()):
         return blocks.lend(size).view(dtype)
     # Arrow's pool reuses pages for a moment; fresh ones cost as much as filling them.

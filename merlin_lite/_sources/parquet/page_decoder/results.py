@@ -61,8 +61,9 @@ class Results:
 
     def columns(self) -> list[Column | None]:
         group, records = self._group, self._records
+        is_tight = self._rows >= _LEAST_TIGHT_ROWS or not group.lists
         # These loops run in C, since there is one for each column of each lane of each load.
-        new = partial(tuple.__new__, TightColumn if self._rows >= _LEAST_TIGHT_ROWS else Column)
+        new = partial(tuple.__new__, TightColumn if is_tight else Column)
         counts = records["written"].tolist()
         view: Any = np.ndarray
         values = map(view, counts, group.dtypes, self._blocks, self._starts)
