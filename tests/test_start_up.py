@@ -1,3 +1,4 @@
+import errno
 import importlib
 import sys
 from unittest.mock import patch
@@ -5,6 +6,7 @@ from unittest.mock import patch
 import numba
 import numpy as np
 import pytest
+from numba.core.codegen import JITCPUCodegen
 
 from merlin_lite.backends.host.jit import lean_kernel
 from tests.support import run_python, write_layout
@@ -24,21 +26,37 @@ def test_cached_kernels_load_without_numba_s_compiler(tmp_path):
     assert run_python("-c", FIRST_BATCH, folder).stdout.split() == ["31996000", "12000", "False"]
 
 
-def test_a_cached_kernel_for_other_types_is_compiled_again(tmp_path, monkeypatch):
-    def first(values):
-        return values[0]
+def first(values):
+    return values[0]
 
+
+def test_ranks_that_compile_different_kernels_together_share_no_file(tmp_path, monkeypatch):
+    def files_of_a_rank(values):
+        """It finds the folder empty, as all do that start together."""
+        folder = tmp_path / str(len(list(tmp_path.iterdir())))
+        monkeypatch.setattr(numba.config, "CACHE_DIR", str(folder))
+        assert lean_kernel(first)(values) == values[0]
+        return [path.name for path in folder.rglob("*.nb[ic]")]
+
+    names = files_of_a_rank(np.int32([1])) + files_of_a_rank(np.int64([2**40]))
+    monkeypatch.setattr(JITCPUCodegen, "magic_tuple", lambda _: ("x86_64", "another", ""))
+    names += files_of_a_rank(np.int32([1]))
+    monkeypatch.setattr(numba, "__version__", "another")
+    names += files_of_a_rank(np.int32([1]))
+    assert len(set(names)) == 8
+
+
+def test_a_kernel_runs_though_it_cannot_be_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    narrow, wide = np.int32([1]), np.int64([2**40])
-    compiled = lean_kernel(first)
-    assert (compiled(narrow), compiled(wide)) == (1, 2**40)
-    # As two processes leave it, if both take the first file's name.
-    for_narrow, for_wide = sorted(tmp_path.rglob("*.nbc"))
-    for_wide.write_bytes(for_narrow.read_bytes())
-    for hits in 0, 1:
-        compiled = lean_kernel(first)
-        assert compiled(wide) == 2**40
-        assert compiled.stats.cache_hits.total() == hits
+    with patch("os.replace", side_effect=OSError(errno.ENOSPC, "full")) as replace:
+        assert lean_kernel(first)(np.int32([7])) == 7
+    assert replace.called
+
+
+def test_kernels_say_so_if_numba_is_told_not_to_compile(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    with pytest.raises(RuntimeError, match="Unset NUMBA_DISABLE_JIT"):
+        lean_kernel(first)(np.int32([7]))
 
 
 PACKAGE = {

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 import numba
 from numba.extending import lower_builtin, type_callable
@@ -60,6 +60,8 @@ def _linked(function: Function, inline: bool) -> Function:
 
 
 def _compiled(function: Function, cache: type, **options: Any) -> Function:
+    if numba.config.DISABLE_JIT:
+        return cast(Function, _refuse)
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(
         function
     )
@@ -67,3 +69,7 @@ def _compiled(function: Function, cache: type, **options: Any) -> Function:
     with suppress(RuntimeError):
         compiled._cache = cache(function)
     return cast(Function, compiled)
+
+
+def _refuse(*_arguments: Any) -> NoReturn:
+    raise RuntimeError("merlin_lite's kernels run only when compiled. Unset NUMBA_DISABLE_JIT.")

@@ -1,8 +1,9 @@
 """Compiled kernels on disk.
 
-Numba's public `cache=True` has three faults, which these subclasses mend: it misses changes to what
-a kernel takes from other files, it can load a kernel for the wrong types, and it readies the whole
-compiler first. tests/test_numba_internals.py watches what they rely on.
+Numba's public `cache=True` has three faults, which these subclasses mend. It misses changes to what
+a kernel takes from other files. Ranks that compile together for different types or processors may
+write the same file. And it readies the whole compiler first. tests/test_numba_internals.py watches
+what they rely on.
 """
 
 import hashlib
@@ -10,13 +11,13 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.sigutils import normalize_signature
 
 from merlin_lite.backends.host.compiler import Overridden
 
@@ -27,12 +28,14 @@ _VERSION = 3
 class KernelCache(FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Only now is all defined that the kernel calls. Numba never saves before it tries to load.
-        name = f"{self._py_func.__name__}-{_fingerprint(self._py_func)}"
+        target = [*map(str, signature)], context.codegen().magic_tuple()
+        name = f"{self._py_func.__name__}-{_fingerprint(self._py_func, target)}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, None)
-        found = super().load_overload(signature, context)
-        # Ranks that first compile a kernel together, for different types, may write the same file.
-        arguments, _ = normalize_signature(signature)
-        return found if found and found.signature.args == tuple(arguments) else None
+        return super().load_overload(signature, context)
+
+    def _guard_against_spurious_io_errors(self) -> AbstractContextManager[None]:
+        """A full disk, or another user's file, only makes the next start slower."""
+        return suppress(OSError)
 
 
 class LeanKernelCache(KernelCache):
@@ -40,7 +43,7 @@ class LeanKernelCache(KernelCache):
         return super().load_overload(signature, Overridden(context, refresh=lambda: None))
 
 
-def _fingerprint(kernel: FunctionType) -> str:
+def _fingerprint(kernel: FunctionType, target: object) -> str:
     """Of its code, and of the functions and constants that it reaches in its own package."""
     package, seen = kernel.__module__.partition(".")[0], dict[FunctionType, int]()
 
@@ -67,7 +70,8 @@ def _fingerprint(kernel: FunctionType) -> str:
         else:
             yield value
 
-    text = repr([_VERSION, sys.version, numba.config.BOUNDSCHECK, *parts(kernel)])
+    tools = _VERSION, sys.version, numba.__version__, numba.config.BOUNDSCHECK
+    text = repr([tools, target, *parts(kernel)])
     return hashlib.blake2b(re.sub(" at 0x[0-9a-f]+", "", text).encode(), digest_size=8).hexdigest()
 
 
