@@ -12,7 +12,7 @@
   slow_step         the part of whole epochs spent waiting, where a step takes 1.5 times the loading
   ten_times         streaming ten times the rows
 
-All contenders mix the same number of rows. Streaming and cached run once for each of --windows.
+All contenders mix the same number of rows. Streaming, cached and threads run for each of --windows.
 The targets for many files and for wide tables are in benchmarks.opening and benchmarks.memory.
 
 A GPU has streaming and cached, at batch 65,536. Contenders take turns, and a figure is the median

@@ -93,6 +93,7 @@ CPU_CASES = {
         "Two threads over one",
         "rows_per_s",
         (Target("merlin_lite_2_threads", ("merlin_lite_1_thread",), 1.8),),
+        at_each_window=True,
         with_gil=True,
     ),
     "after_installing": Case(
