@@ -55,6 +55,12 @@ def shared_data():
     return folder
 
 
+@pytest.fixture
+def counted_by_arrow(monkeypatch):
+    """Small buffers too come from Arrow, whose count of bytes then shows any that is left."""
+    monkeypatch.setattr("merlin_lite.backends.host.memory._SMALL_BYTES", 0)
+
+
 @pytest.fixture(params=[False, True], ids=["plain", "restarting"])
 def press_ctrl_c(request):
     """For another thread to call. With Polars imported, the signal restarts system calls."""

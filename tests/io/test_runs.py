@@ -16,6 +16,8 @@ from merlin_lite.backends.host.backend import HostBackend
 from merlin_lite.plan.gather import ROW_BITS
 from merlin_lite.plan.spans import Spans
 
+pytestmark = pytest.mark.usefixtures("counted_by_arrow")
+
 ROWS = 40_000
 TABLE = pa.table({"a": np.arange(ROWS), "b": -np.arange(ROWS)})
 

@@ -12,6 +12,8 @@ from merlin_lite._pipeline.decoding import Decoding
 from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from tests.support import batch_ids, flat, loader_threads, write_layout
 
+pytestmark = pytest.mark.usefixtures("counted_by_arrow")
+
 # Several slabs to an epoch.
 OPTIONS = {"batch_size": 30, "shuffle": True, "shuffle_window": 200, "memory_limit": "48KiB"}
 

@@ -17,6 +17,8 @@ from merlin_lite._sources.parquet.page_decoder.decoder import PageDecoder
 from tests.simulator import simulate
 from tests.support import child_environment, loader_threads, run_python, write_layout
 
+pytestmark = pytest.mark.usefixtures("counted_by_arrow")
+
 
 @pytest.fixture
 def folder(tmp_path):

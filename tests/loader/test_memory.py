@@ -17,6 +17,8 @@ from merlin_lite.plan.budget import MIB, SLABS_ALIVE, Weights, fit_budget
 from tests.forked import in_fresh_process
 from tests.simulator import simulate
 
+pytestmark = pytest.mark.usefixtures("counted_by_arrow")
+
 ROWS, WIDTH = 60_000, 50  # 24 MB decoded
 LIMIT = 4 * MIB
 
