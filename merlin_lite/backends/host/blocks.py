@@ -16,7 +16,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 LEAST_BLOCK_BYTES = 1 << 16
-# The leading bits of a block's size, so that less than an eighth of it goes unused.
+# The leading bits of a block's size, so that rounding up adds less than an eighth.
 _SIZE_BITS = 4
 
 # To the array that was lent, which every view and tensor of it keeps alive.
