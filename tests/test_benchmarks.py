@@ -55,6 +55,7 @@ def run(module, *arguments, into):
     return json.loads((into / "out.json").read_text())["results"], done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "table"), sorted(IN_PROCESS))
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 def test_every_contender_gives_every_row(data, name, table, monkeypatch):
@@ -92,6 +93,7 @@ def test_the_gil_is_seen_to_be_held_or_free():
     assert gil_share(lambda: time.sleep(1)) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "table", "cache"), sorted(ON_A_GPU))
 @pytest.mark.filterwarnings("ignore:The given NumPy array is not writable")
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")

@@ -98,6 +98,7 @@ def ids_from_a_forked_worker(folder):
         return [x["id"].tolist() for x, _ in DataLoader(OpensAFrame(), None, **options)]
 
 
+@pytest.mark.slow
 def test_a_frame_first_opened_after_a_fork_does_not_wait_on_the_parents_client(tmp_path):
     assert in_fresh_process(ids_from_a_forked_worker, tmp_path) == [[0, 1, 2, 3, 4, 5]]
 

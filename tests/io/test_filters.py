@@ -52,6 +52,7 @@ def stored(table, folder, rows=2):
     return folder / "table.parquet"
 
 
+@pytest.mark.slow
 def test_ranks_share_the_rows_that_pass_in_equal_steps(target, tmp_path):
     write_layout(tmp_path, [[10, 10], [], [25, 3]])
     filters = [[("id", ">=", 7), ("id", "<", 23)], [("half", "in", [15, 20.5, 99])]]

@@ -135,6 +135,7 @@ def check(target, source, table, **options):
         assert without_nan(found[name]) == [rows[i] for i in order], name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stored", [False, True], ids=["frame", "parquet"])
 def test_random_nested_tables(target, tmp_path_factory, stored):
     @given(st.data(), types, st.integers(1, 5), st.booleans(), st.booleans())

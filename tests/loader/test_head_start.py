@@ -43,6 +43,7 @@ def after_an_epoch(dataset, **options):
     return loader
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"cache": True}, {"shuffle": False}])
 def test_epochs_are_the_same_as_from_cold(target, folder, options):
     dataset, epochs = target.dataset(folder), [0, 1, 2, 2, 7]

@@ -48,6 +48,7 @@ def test_fixed_lanes_give_the_same_steps_on_any_world(folder, world):
     assert steps_of(job(Dataset(folder, device="cpu"), world, **FIXED)) == expected_steps()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cache", [False, True])
 def test_and_from_any_source_on_any_device(target, tmp_path, cache):
     for source in numbered_table(ROWS), write_layout(tmp_path, [[ROWS]]):

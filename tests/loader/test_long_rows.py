@@ -56,6 +56,7 @@ def ids_of(loader):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "options"),
     [

@@ -103,6 +103,7 @@ def test_a_budget_fits_its_limit_or_is_refused(row_bytes, window, batch_size, li
     assert held + 5 * budget.chunk_bytes <= 2**limit_bits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decoder", ["arrow", "cudf"])
 @pytest.mark.parametrize("memory", [1_000, 1_000_000, 1_500_000, 3_000_000])
 def test_running_out_of_gpu_memory_names_the_setting(path, decoder, memory):

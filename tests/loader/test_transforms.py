@@ -137,6 +137,7 @@ def check_schema(schema, features):
     assert not described
 
 
+@pytest.mark.slow
 def test_any_series_of_transforms_matches_its_definition(target, tmp_path):
     for seed in range(50 if target.device.type == "cpu" else 10):
         rng, path = random.Random(seed), tmp_path / f"{seed}.parquet"
