@@ -39,9 +39,13 @@ def copied(array: npt.NDArray[Any], dtype: npt.DTypeLike | None = None) -> npt.N
     return copy
 
 
+def location(array: npt.NDArray[Any]) -> int:
+    """Its address. This is six times as quick as `array.ctypes.data`."""
+    return int(pa.py_buffer(array).address)
+
+
 def addresses(arrays: Iterable[npt.NDArray[Any]]) -> Integers:
-    # Six times as quick as `array.ctypes.data`.
-    return np.array([pa.py_buffer(array).address for array in arrays], dtype=np.int64)
+    return np.array(list(map(location, arrays)), dtype=np.int64)
 
 
 def gathered(

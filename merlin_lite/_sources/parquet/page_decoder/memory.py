@@ -1,6 +1,5 @@
 """Buffers for the kernels."""
 
-import ctypes
 from collections.abc import Callable, Iterable
 from itertools import repeat
 from typing import Any, TypeAlias
@@ -9,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record, Region
-from merlin_lite.backends.host.memory import empty
+from merlin_lite.backends.host.memory import empty, location
 from merlin_lite.plan.spans import Integers
 
 Bytes: TypeAlias = npt.NDArray[np.uint8]
@@ -17,7 +16,6 @@ Allocate: TypeAlias = Callable[[int, npt.DTypeLike], npt.NDArray[Any]]
 
 # A buffer this large is worth freeing without its neighbours.
 _LARGE_BYTES = 768 << 10
-_NO_BYTES = ctypes.c_char * 0
 
 
 def carve(sizes: Integers, allocate: Allocate = empty) -> tuple[Bytes, Integers]:
@@ -32,7 +30,7 @@ def place(
 ) -> tuple[Bytes, list[int]]:
     """Point `regions[where]` at new buffers, as `carve` makes them."""
     block, starts = carve(sizes, allocate)
-    regions["address"][where], regions["size"][where] = starts + address_of(block), sizes
+    regions["address"][where], regions["size"][where] = starts + location(block), sizes
     return block, starts.tolist()
 
 
@@ -45,7 +43,7 @@ def place_apart(regions: Record, numbers: Integers, sizes: Integers) -> list[tup
         found.update(zip(small.tolist(), zip(repeat(block), starts), strict=True))
     for i in is_large.nonzero()[0].tolist():
         block = buffer(int(sizes[i]))
-        found[i], regions[numbers[i]] = (block, 0), (address_of(block), len(block))
+        found[i], regions[numbers[i]] = (block, 0), (location(block), len(block))
     return [found[i] for i in range(len(numbers))]
 
 
@@ -67,11 +65,6 @@ def taken(records: Record, which: Any = slice(None)) -> Record:
 
 def region_of(array: npt.NDArray[Any]) -> Region:
     return array.ctypes.data, array.nbytes
-
-
-def address_of(block: Bytes) -> int:
-    """Of writable memory. This is several times as quick as `block.ctypes.data`."""
-    return ctypes.addressof(_NO_BYTES.from_buffer(block.data))
 
 
 def bytes_in(blocks: Iterable[Bytes]) -> int:

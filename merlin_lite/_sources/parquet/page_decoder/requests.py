@@ -11,13 +11,13 @@ from merlin_lite._sources.parquet.page_decoder.codecs import inflate
 from merlin_lite._sources.parquet.page_decoder.fetching import Fetcher, Stretch
 from merlin_lite._sources.parquet.page_decoder.memory import (
     Bytes,
-    address_of,
     buffer,
     bytes_in,
     place_apart,
 )
 from merlin_lite._sources.parquet.page_decoder.rows import decode_rows
 from merlin_lite._sources.parquet.page_decoder.words import SLACK, Record
+from merlin_lite.backends.host.memory import location
 from merlin_lite.plan.spans import Integers
 
 _SPARE_BYTES = 8 * state.STEP + SLACK
@@ -34,12 +34,12 @@ class Job:
         self.record = self.records[0]
         self.record["descriptor"] = descriptor
         self._spare = buffer(_SPARE_BYTES, np.empty)
-        self.record["spare"] = address_of(self._spare), _SPARE_BYTES
+        self.record["spare"] = location(self._spare), _SPARE_BYTES
         self.make_room(buffer_bytes)
 
     def make_room(self, size: int) -> None:
         self._buffer = buffer(size + SLACK)
-        self.record["buffer"] = address_of(self._buffer), size + SLACK
+        self.record["buffer"] = location(self._buffer), size + SLACK
         self.record["filled"], self.buffer_bytes = -1, size
 
 

@@ -6,6 +6,7 @@ serves it and calls the kernel again, which goes on where it stopped.
 
 import numpy as np
 
+from merlin_lite._sources.parquet.page_counts import MISCOUNTED
 from merlin_lite._sources.parquet.page_decoder.words import REGION
 
 RUNNING, DONE, UNSERVED = range(3)
@@ -19,7 +20,7 @@ DAMAGE = {
     BAD_COMPRESSION: "a page cannot be decompressed",
     BAD_LEVELS: "a page's record of nulls and lists is damaged",
     BAD_VALUES: "a page's values are damaged",
-    BAD_ROWS: "its pages do not hold the rows that its footer says",
+    BAD_ROWS: MISCOUNTED,
 }
 
 # Parquet's own numbers, for codecs and encodings.
